@@ -9,7 +9,7 @@ import numpy as np
 from momfit._estimators import MM
 from momfit._estimators.bisquare_fit import Note
 from momfit._estimators.noise import noise_by_row, portions, relative_sd, reweighted, shapes_around
-from momfit._inference.base import OUTLIER_DISTANCE, ROUNDING, Inference, lazy, product, ratio
+from momfit._inference.base import OUTLIER_DISTANCE, ROUNDING, Inference, lazy
 from momfit._kernels.solver import Linear
 from momfit._models.bisquare import BISQUARE
 from momfit._solvers.problem import Problem
@@ -99,10 +99,8 @@ class MMInference(Inference):
 
     @lazy
     def rss(self) -> Floats:
-        residuals = product(self.residuals, self.weight)
-        return np.where(
-            self.has_estimate, self.problem.totals(product(residuals, residuals)), np.nan
-        )
+        squares = np.square(self.residuals * self.weight)
+        return np.where(self.has_estimate, self.problem.totals(squares), np.nan)
 
     @lazy
     def _shows_noise(self) -> Flags:
@@ -125,7 +123,7 @@ class MMInference(Inference):
         return self._count(self._shows_noise)
 
     def _mean(self, values: Floats) -> Floats:
-        return ratio(self.problem.totals(np.where(self._shows_noise, values, 0)), self._n_counted)
+        return self.problem.totals(np.where(self._shows_noise, values, 0)) / self._n_counted
 
     @lazy
     def residual_df(self) -> Floats:
@@ -143,7 +141,7 @@ class MMInference(Inference):
 
     def _variance(self, values: Floats) -> Floats:
         df = np.where(self.residual_df > 0, self.residual_df, np.nan)
-        return self._mean(product(values, values)) * self._n_counted / df
+        return self._mean(values * values) * self._n_counted / df
 
     @lazy
     def scale(self) -> Floats:
@@ -163,11 +161,11 @@ class MMInference(Inference):
         slopes = self._inside * (5 * self._inside - 4)
         slope = self._mean(slopes)
         # Huber's correction, for the variation of the slopes from row to row.
-        variation = ratio(self._mean(slopes * slopes), slope * slope) - 1
-        correction = 1 + ratio(self.linear.rank, self._n_counted) * variation
-        psi = product(self._standardized, self.weights)
+        variation = self._mean(slopes * slopes) / (slope * slope) - 1
+        correction = 1 + self.linear.rank / self._n_counted * variation
+        psi = self._standardized * self.weights
         variance = np.where(self.exact_fit, 0.0, self._variance(psi))
-        variance = product(variance, np.square(ratio(correction, slope)))
+        variance *= np.square(correction / slope)
         root = self.linear.root.copy()
         if self.method.noise == "auto":
             is_modelled = self.estimate.details["noise"][:, 0] > 0
@@ -185,7 +183,7 @@ class MMInference(Inference):
         """
         problem, details = self.problem.take(series), self.estimate.details
         theta = self.theta[series]
-        engine, cutoff = problem.engine, self._cutoff[series].repeat(problem.lengths)
+        engine, cutoff = problem.engine, problem.by_row(self._cutoff[series])
         assumed = noise_by_row(problem, details["noise"][series], details["pilot"][series])
         jacobian = engine.jacobian(problem.rows, theta)
         excess = shapes_around(problem, theta, jacobian, details["tie"][series]).excess(assumed)
@@ -208,7 +206,7 @@ class MMInference(Inference):
         if not np.isnan(self.estimate.details["tie"][0]):
             reach = max(reach, OUTLIER_DISTANCE * self.scale[0])
         if self.exact_fit[0]:
-            sizes = np.abs(product(self.y, self.weight))[self._inside > 0]
+            sizes = np.abs(self.y * self.weight)[self._inside > 0]
             reach = max(reach, ROUNDING * sizes.max(initial=0))
         return np.abs(self._standardized) > reach
 
@@ -236,7 +234,7 @@ class MMInference(Inference):
 
 def _inside(residuals: Floats, cutoff: Floats) -> Floats:
     """1 - u**2 inside the cutoff, and zero beyond."""
-    return 1 - np.square(np.clip(ratio(residuals, cutoff), -1, 1))
+    return 1 - np.square(np.clip(residuals / cutoff, -1, 1))
 
 
 INFERENCE = MMInference
