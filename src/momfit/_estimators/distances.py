@@ -7,13 +7,13 @@ from momfit._kernels.order import median
 from momfit._kernels.solver import MAX_PASSES, Solver
 from momfit._models.losses import HUBER
 from momfit._solvers.problem import Problem
+from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._starts.kinks import settle_on_kinks
 from momfit._status import Status
 from momfit._typing import Floats, Integers, Statuses
 
 # In standard deviations. It gives 95% of the efficiency of least squares on normal errors.
 HUBER_CORNER = 1.345
-_NORMAL_QUARTILE = 0.6744897501960817
 _MOST_ROUNDS = 100
 # The corner shrinks tenfold this many times on its way to the absolute loss.
 _SHRINKINGS = 8
@@ -34,12 +34,12 @@ def scale_about(problem: Problem, theta: Floats) -> tuple[Floats, Problem]:
     rounding = 1e-13 * median(problem.by_series(np.abs(y * weight)))
     distances = np.abs(engine.residuals(problem.rows, theta))
     by_series = problem.by_series(distances)
-    scale = np.maximum(median(by_series) / _NORMAL_QUARTILE, rounding)
+    scale = np.maximum(MAD_TO_SD * median(by_series), rounding)
     if not scale.all():
         mean = problem.totals(distances) / problem.lengths
         scale = np.where(scale == 0, np.where(mean == 0, 1e-100, 1e-6 * mean), scale)
     if (by_series > _FAR * scale[:, None]).any():
-        reach, values = np.repeat(_FAR * scale, problem.lengths), engine.values(problem.rows, theta)
+        reach, values = problem.by_row(_FAR * scale), engine.values(problem.rows, theta)
         nearer = values + np.sign(y - values) * reach / weight
         problem = problem.with_response(np.where(distances > reach, nearer, y))
     return scale, problem

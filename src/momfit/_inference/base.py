@@ -6,14 +6,13 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from momfit._inference.hypotheses import Test, Tester
-from momfit._inference.members import MAD_TO_SD, OUTLIER_DISTANCE, ROUNDING
+from momfit._inference.members import OUTLIER_DISTANCE, ROUNDING
 from momfit._inference.quiet import lazy, product, ratio
 from momfit._inference.wald import Interval, Wald
 from momfit._inputs import brief
 from momfit._typing import Floats
 
 __all__ = [
-    "MAD_TO_SD",
     "OUTLIER_DISTANCE",
     "ROUNDING",
     "Inference",

@@ -22,7 +22,8 @@ class CountNoise(Inference):
     def relative_noise(self, mean: Floats) -> Floats:
         return np.sqrt(variance(self.loss, mean))
 
-    def _distances(self) -> Floats:
+    @lazy
+    def distances(self) -> Floats:
         """Deviance residuals. By standard deviations, any count would be far from a small mean."""
         from scipy.special import kl_div
 
@@ -30,7 +31,7 @@ class CountNoise(Inference):
         halves = kl_div(self.y, mean)
         if self.loss == "binomial":
             halves += kl_div(1 - self.y, 1 - mean)
-        return self.problem.by_series(np.sqrt(2 * np.maximum(halves, 0)) * self.weight)
+        return self.problem.over_sigma(np.sqrt(2 * np.maximum(halves, 0)))
 
     @lazy
     def robust_scale(self) -> Floats:

@@ -80,10 +80,6 @@ class CountInference(CountNoise, LikelihoodInference):
 class DistanceInference(HeavyTailedNoise, RiskInference):
     """For the losses that are chosen for heavy tails."""
 
-    @lazy
-    def standardized(self) -> Floats:
-        return self.residuals * self.weight
-
     def curvatures(self) -> Floats:
         """Half the second derivative of each row's loss, smoothed if need be."""
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import numpy as np
 
 from momfit._inference.base import Inference
+from momfit._solvers.quantiles import quantiles_in_blocks
 from momfit._typing import Floats
 
 
@@ -12,12 +13,10 @@ class HeavyTailedNoise(Inference):
     def noise_reach(self, level: float, mean: Floats) -> Floats:
         from scipy import special
 
-        if not self.problem.rows.total:
-            return np.full(mean.shape, np.nan)
-        distances = np.sort(self._distances(), axis=1)
         n = self.problem.lengths
-        place = np.minimum(np.ceil(level * (n + 1)).astype(np.int64), n) - 1
-        observed = np.take_along_axis(distances, np.maximum(place, 0)[:, None], axis=1)
+        shares = np.minimum((np.ceil(level * (n + 1)) - 1) / np.maximum(n - 1, 1), 1)
+        distances = self.on_block(lambda block, _: block.distances)
+        observed = quantiles_in_blocks(self.problem, distances, shares[:, None])
         # Too few rows do not reach that quantile, and the normal one is then the least to expect.
         normal = (special.ndtri((1 + level) / 2) * self.scale)[:, None]
         reach = np.where((level * (n + 1) > n)[:, None], np.maximum(observed, normal), observed)

@@ -1,29 +1,56 @@
 """What follows from an estimate, whichever method gave it: residuals, scales and errors."""
 
+from collections.abc import Callable
+from typing import Self
+
 import numpy as np
 
 from momfit._estimators import Estimate, Method
 from momfit._inference.quiet import lazy
 from momfit._inference.roots import root_of
-from momfit._kernels.order import median
 from momfit._kernels.solver import Linear
+from momfit._solvers.pieces import Value, Work, rows_in_blocks, sum_in_blocks
 from momfit._solvers.problem import Problem
-from momfit._typing import Flags, Floats
+from momfit._solvers.quantiles import MAD_TO_SD, median_in_blocks
+from momfit._typing import Flags, Floats, Integers
 
-MAD_TO_SD = 1.482602218505602
 OUTLIER_DISTANCE = 3.5
 # A residual this small beside the data is rounding, whatever the others are.
 ROUNDING = 1e-11
 
 
 class Members:
-    """Every array has the series first, and those by row are flat, like the engine's."""
+    """Every array has the series first, and those by row are flat, like the engine's.
+
+    A member by row is as large as the data. So the others read it only from a block's inference.
+    """
 
     def __init__(self, problem: Problem, method: Method, estimate: Estimate) -> None:
         self.problem = problem
         self.method = method
         self.estimate = estimate
         self.theta = estimate.theta
+
+    def on_block(self, work: Callable[[Self, Integers], Value]) -> Work[Value]:
+        """Gives `work` an inference on the rows of a block, and the places of its series in this.
+
+        A block may hold only part of a series, so a `scale` or the like must come from this one.
+        """
+
+        def run(part: Problem, index: Integers) -> Value:
+            if part is self.problem:
+                return work(self, index)
+            return work(type(self)(part, self.method, self.estimate.take(index)), index)
+
+        return run
+
+    def total(self, by_row: Callable[[Self, Integers], Floats]) -> Floats:
+        """Sums (..., rows) values, made a block at a time, to (..., count)."""
+        work = self.on_block(by_row)
+        return sum_in_blocks(self.problem, lambda part, index: part.totals(work(part, index)).T).T
+
+    def mean(self, by_row: Callable[[Self, Integers], Floats]) -> Floats:
+        return self.total(by_row) / self.problem.lengths
 
     @lazy
     def cov(self) -> Floats:
@@ -118,25 +145,35 @@ class Members:
 
     @lazy
     def mae(self) -> Floats:
-        return self.problem.means(np.abs(self.residuals))
+        return self.mean(lambda block, _: np.abs(block.residuals))
 
-    def _distances(self) -> Floats:
-        """(count, longest) absolute residuals, over what is known of each row's noise."""
-        distances = self.problem.by_series(np.abs(self.residuals * self.weight))
-        return distances / self.relative_noise(self.problem.by_series(self.fitted))
+    @lazy
+    def standardized(self) -> Floats:
+        return self.problem.over_sigma(self.residuals)
+
+    @lazy
+    def distances(self) -> Floats:
+        """How far each row is from the curve, in units of `scale` times its sigma."""
+        return np.abs(self.standardized)
 
     @lazy
     def robust_scale(self) -> Floats:
         """From the median absolute residual, which fitting k parameters has made a little small."""
         inflation = np.sqrt(self.problem.lengths / self.residual_df)
-        return MAD_TO_SD * median(self._distances()) * np.minimum(inflation, 1e3)
+        typical = median_in_blocks(self.problem, self.on_block(lambda block, _: block.distances))
+        return MAD_TO_SD * typical * np.minimum(inflation, 1e3)
 
     @lazy
     def outliers(self) -> Flags:
         """For one series."""
-        is_far = self._distances()[0] > OUTLIER_DISTANCE * self.robust_scale[0]
-        flags: Flags = is_far & (np.abs(self.residuals) > ROUNDING * np.abs(self.fitted).max())
-        return flags
+        reach = OUTLIER_DISTANCE * self.robust_scale[0]
+        height = self.on_block(lambda block, _: np.abs(block.fitted).max(keepdims=True))
+        rounding = ROUNDING * sum_in_blocks(self.problem, height, np.maximum)
+
+        def flag(block: Members, _: Integers) -> Flags:
+            return (block.distances > reach) & (np.abs(block.residuals) > rounding)
+
+        return rows_in_blocks(self.problem, self.on_block(flag), bool)
 
     @lazy
     def cov_root(self) -> Floats:
@@ -146,7 +183,7 @@ class Members:
     @lazy
     def resolution(self) -> Floats:
         """How far rounding can move each estimate. Exact data must not reject the truth for it."""
-        energy = self.problem.totals(np.square(self.fitted * self.weight))
+        energy = self.total(lambda block, _: np.square(block.problem.over_sigma(block.fitted)))
         variances = np.diagonal(self.linear.inverse, axis1=1, axis2=2)
         reach = np.sqrt(np.abs(variances) * energy[:, None])
         return 1e-14 * np.where(np.isfinite(reach), reach, 0) + 1e-15 * np.abs(self.theta)

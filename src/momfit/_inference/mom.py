@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from momfit._estimators import MOM, Estimate
-from momfit._inference.base import MAD_TO_SD, Inference, Interval, Test, Tester, lazy
+from momfit._inference.base import Inference, Interval, Test, Tester, lazy
 from momfit._inference.counts import CountNoise
 from momfit._inference.heavy_tails import HeavyTailedNoise
 from momfit._inference.hypotheses import chi2_test
@@ -18,6 +18,7 @@ from momfit._kernels.order import median
 from momfit._kernels.solver import Linear
 from momfit._models.losses import LIKELIHOODS
 from momfit._solvers.problem import Problem
+from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._status import FitWarning, Status
 from momfit._typing import Flags, Floats, Integers
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from momfit._results.base import BaseResult
+from momfit._solvers.pieces import rows_in_blocks
 from momfit._status import Status
 from momfit._typing import Flags, Floats, Integers
 
@@ -37,6 +38,12 @@ class Result(BaseResult[float]):
         aligned[self._origin.kept] = values
         return aligned
 
+    def _by_row(self, name: str) -> Any:
+        """A member made a block at a time, so that the inference holds no copy of it."""
+        work = self._inference.on_block(lambda block, _: getattr(block, name))
+        values = rows_in_blocks(self._problem, work)
+        return values if self._origin.kept is None else self._aligned(values, np.nan)
+
     @property
     def theta(self) -> Floats:
         """The estimates, in the order of `names`."""
@@ -61,13 +68,13 @@ class Result(BaseResult[float]):
     @cached_property
     def fitted(self) -> Floats:
         """The curve at each input row, and NaN at those left out."""
-        fitted: Floats = self._aligned(self._inference.fitted, np.nan)
+        fitted: Floats = self._by_row("fitted")
         return fitted
 
     @cached_property
     def residuals(self) -> Floats:
         """The response less `fitted`."""
-        residuals: Floats = self._aligned(self._inference.residuals, np.nan)
+        residuals: Floats = self._by_row("residuals")
         return residuals
 
     @cached_property
