@@ -26,7 +26,6 @@ from momfit._distributed.triangles import (
 from momfit._estimators import MOM, Estimate, Method
 from momfit._estimators.batch import estimate_batch
 from momfit._inference import infer
-from momfit._inference.base import ratio
 from momfit._inputs import number_labels
 from momfit._inputs.parameters import draw_seed
 from momfit._kernels.order import median
@@ -146,9 +145,10 @@ class _Passes(Method):
         estimate.is_plain = not estimate.status.any()
         return estimate
 
+    @np.errstate(all="ignore")
     def _is_lower(self, sums: Sums) -> bool:
         assert self.sums is not None
-        return self._typical(sums, ratio(sums.costs, self.sums.costs)) < 1
+        return self._typical(sums, sums.costs / self.sums.costs) < 1
 
     def _run(self, points: Floats, is_last: bool = False) -> Sums:
         scale = float(inference_at(self._sample, points).robust_scale[0]) if is_last else None
