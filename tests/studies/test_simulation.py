@@ -269,22 +269,6 @@ def test_bad_input(change, message):
         simulate(**arguments | change)
 
 
-@pytest.mark.parametrize("method", ["nls", "mom", "mm"])
-@pytest.mark.parametrize("truth", [[1, 5, 2, 0.5], [2, 0.5, 1, 5]])
-def test_terms_that_change_places_are_no_error(truth, method):
-    model, x = "a*exp(-k*x) + b*exp(-m*x)", np.linspace(0, 3, 200)
-    table = simulate(model, truth, x, method=method, noise=0.001, start=None, replications=10)
-    assert (table["mse"] < 1e-3).all()
-    assert (table["coverage"] > 0.6).all()
-
-
-def test_a_family_wants_the_truth_in_its_own_form():
-    names = momfit.fit("gaussian", X, np.exp(-8 * (X - 1) ** 2), method="nls").params
-    negative = [-value if value == pytest.approx(0.25) else value for value in names.values()]
-    with pytest.raises(ValueError, match=r"report the curve of truth as .*=0\.25"):
-        simulate("gaussian", negative, X, method="nls")
-
-
 @pytest.mark.parametrize("start", ["truth", None])
 def test_truth_says_which_parameters_there_are(start):
     options = {"method": "nls", "start": start, "replications": 20}

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from momfit._inputs import brief
 from momfit._inputs.parameters import draw_seed, read_parameters
 from momfit._parallel import count_workers
 from momfit._progress import Progress
-from momfit._solvers.problem import Problem
-from momfit._starts import canonical
 from momfit._studies.arguments import is_number, read_count, read_counts, read_methods
 from momfit._studies.draws import Contamination, Design
 from momfit._studies.layout import Layout
@@ -126,7 +123,7 @@ def simulate(
     shape = 1, sizes[0]
     x = population.design.draw(np.random.default_rng(seed), shape)
     problem = pose_truth(model, truth, x, shape)
-    values = _true_values(problem, bounds, fixed)
+    values = dict(zip(problem.engine.model.names, problem.start.tolist(), strict=True))
     free = _free(values, bounds, fixed)
     layout = Layout(free, hypotheses, measures)
     for each in methods.values():
@@ -161,17 +158,6 @@ def _read_sizes(given: Any, population: Population) -> list[int]:
             )
         population.contamination.count(size)
     return sizes
-
-
-def _true_values(problem: Problem, bounds: Any, fixed: Any) -> dict[str, float]:
-    """A family reports each curve in one form, so the truth has to be in that form too."""
-    names = problem.engine.model.names
-    lower, upper = read_parameters(names, None, bounds, fixed, None)[2:4]
-    (usual,) = canonical(replace(problem, lower=lower, upper=upper), problem.start[None])
-    if not np.allclose(usual, problem.start, rtol=1e-9, atol=0):
-        same = ", ".join(f"{name}={value:.10g}" for name, value in zip(names, usual, strict=True))
-        raise ValueError(f"Fits of this family report the curve of truth as {same}. Pass that.")
-    return dict(zip(names, problem.start.tolist(), strict=True))
 
 
 def _free(truth: dict[str, float], bounds: Any, fixed: Any) -> dict[str, float]:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from momfit._api.posing import pose
-from momfit._estimators import Estimate, Method
+from momfit._estimators import Method
 from momfit._estimators.batch import estimate_batch
 from momfit._inputs import brief
-from momfit._kernels.symmetry import align
 from momfit._results.batch import BatchResult
+from momfit._results.origin import Origin
 from momfit._solvers.problem import Problem
+from momfit._studies.labelling import Labelling
 from momfit._studies.population import Population
 from momfit._studies.tally import Tally
 from momfit._typing import Floats
@@ -88,37 +89,28 @@ class Trial:
         for label, method in self.methods.items():
             owner = label if method.has_own_columns else None
             if owner not in posed:
-                posed[owner] = pose(
-                    method, self.population.model, x, y, None, self.start, self.bounds, self.fixed,
-                    sigma, self.seed, 1, True,
-                )  # fmt: skip
-            problem, origin = posed[owner]
-            if origin.is_invalid is not None and origin.is_invalid.any():
-                raise ValueError("An infinite x or y was drawn. Keep noise and outliers finite.")
-            names = list(problem.engine.model.names)
-            if names != list(self.truth):
-                raise ValueError(
-                    f"The fits have the parameters {brief(names)}, and truth has "
-                    f"{brief(list(self.truth))}. Give start and truth the same ones."
-                )
-            yield label, BatchResult(problem, method, self._estimate(method, problem), origin)
+                posed[owner] = self._pose(method, x, y, sigma)
+            problem, origin, labelling = posed[owner]
+            estimate = estimate_batch(method, problem)
+            labelling.impose(method, estimate)
+            yield label, BatchResult(problem, method, estimate, origin)
 
-    def _estimate(self, method: Method, problem: Problem) -> Estimate:
-        """Labelled as the truth is, since two terms that changed places are no error."""
-        estimate, engine = estimate_batch(method, problem), problem.engine
-        truth = np.array(list(self.truth.values()))
-        if engine.model.family is not None or (problem.start == truth).all():
-            return estimate
-        turned = estimate.theta.copy()
-        align(
-            turned, engine.symmetries, engine.model.is_linear, truth, problem.lower, problem.upper
-        )
-        swapped = np.flatnonzero((np.abs(turned - estimate.theta) > 0).any(axis=1))
-        if len(swapped):
-            # Fitting again from there relabels all else that the method keeps, too.
-            again = problem.take(swapped).starting_at(turned[swapped])
-            estimate.put(swapped, estimate_batch(method, again))
-        return estimate
+    def _pose(
+        self, method: Method, x: Any, y: Floats, sigma: Floats | None
+    ) -> tuple[Problem, Origin, Labelling]:
+        problem, origin = pose(
+            method, self.population.model, x, y, None, self.start, self.bounds, self.fixed, sigma,
+            self.seed, 1, True,
+        )  # fmt: skip
+        if origin.is_invalid is not None and origin.is_invalid.any():
+            raise ValueError("An infinite x or y was drawn. Keep noise and outliers finite.")
+        names = list(problem.engine.model.names)
+        if names != list(self.truth):
+            raise ValueError(
+                f"The fits have the parameters {brief(names)}, and truth has "
+                f"{brief(list(self.truth))}. Give start and truth the same ones."
+            )
+        return problem, origin, Labelling(problem, np.array(list(self.truth.values())))
 
 
 class _Outcomes:
