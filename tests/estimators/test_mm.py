@@ -192,6 +192,21 @@ def test_a_narrow_peak_is_fitted(rows, height):
     assert (result.weights[np.abs(x - 6) < 40 / rows] > 0).all()
 
 
+@pytest.mark.parametrize("is_started", [True, False])
+def test_outliers_on_and_beside_a_narrow_peak_do_not_capture_the_curve(is_started):
+    rng, x = np.random.default_rng(5), np.linspace(0, 10, 100)
+    truth = np.tile([100, 0, 0.15, 3], (200, 1)) + np.outer(rng.uniform(2, 8, 200), [0, 1, 0, 0])
+    mean = PEAK.function(x, *truth.T[:, :, None])
+    is_bad = rng.random(mean.shape) < 0.1
+    y = mean + rng.normal(size=mean.shape) + is_bad * rng.uniform(50, 200, mean.shape)
+    start = truth * [1.2, 1, 1.3, 0.8] if is_started else None
+    result = momfit.fit_many(PEAK.formula, x, y, method="mm", start=start)
+    is_right = (np.abs(result.predict(x) - mean) < 5) | is_bad
+    # Where three of the peak's six rows are bad, no fit can tell which.
+    is_decidable = (is_bad & (mean > 8)).sum(axis=1) < 3
+    assert is_right.all(axis=1)[is_decidable].mean() > 0.985
+
+
 def test_a_peak_between_runs_of_zeros_is_fitted():
     x = np.linspace(0, 10, 200)
     y = np.random.default_rng(0).poisson(PEAK.function(x, 200, 6, 0.2, 0))

@@ -9,6 +9,7 @@ import numpy as np
 from momfit._estimators.bisquare_fit import Note, bisquare_fit
 from momfit._estimators.method import Estimate, Method
 from momfit._estimators.noise import model_noise, portions
+from momfit._estimators.runs import start_from_run
 from momfit._inputs import brief
 from momfit._models.bisquare import tuning_for
 from momfit._solvers.problem import Problem
@@ -66,12 +67,15 @@ class MM(Method):
         return estimate
 
     def _look_again(self, problem: Problem, estimate: Estimate, starts: Floats) -> None:
+        scale = estimate.details["scale"]
+
         def afresh(astray: Integers) -> Estimate:
             part = problem.take(astray)
             # Starts that were found already would be found again, but for this hint.
             hinted = part.starting_at(estimate.theta[astray]) if starts.shape[1] > 1 else part
             found = _found_starts(hinted, trust_start=False)
-            more = np.concatenate([starts[astray], found], axis=1)
+            from_run = start_from_run(part, estimate.theta[astray], scale[astray])
+            more = np.concatenate([starts[astray], found, from_run[:, None]], axis=1)
             return bisquare_fit(part, more, self.tuning, explores=True)
 
         if estimate.status.any():

@@ -4,7 +4,8 @@
 2. Descend the bisquare loss on all rows from the best three, and from each start by way of a
    shrinking cutoff, which finds a narrow feature that the search took for outliers.
 3. From the lowest of those, solve for the curve and the inlier scale together. The M-scale of
-   step 1 bounds that scale, and so passes on its breakdown point.
+   step 1 bounds that scale, and so passes on its breakdown point. If rows with much leverage are
+   in dispute, search among those, as leverage.pyx does, and solve again.
 
 Steps 1 and 2 only choose a basin. The answer is a solution of step 3, whatever the path to it.
 """
@@ -16,10 +17,11 @@ from libc.stdint cimport int8_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from .arrays cimport floats_of, new_array
+from .leverage cimport LeverageSearch
 from .robust_scale cimport inlier_scale, total_loss
-from .sample cimport Ties, find_ties, has_run, may_vary
+from .sample cimport Run, Ties, find_ties, longest_run, may_vary
 from .solver cimport CONVERGED, NOT_FINITE, POOR_FIT, SUSPECT, UNIDENTIFIED, Problems, Solver
-from .subsets cimport KEPT, MOST_STARTS, SubsetSearch
+from .subsets cimport KEPT, MOST_STARTS
 from .symmetry cimport Symmetries, align_one, symmetries_of
 
 cnp.import_array()
@@ -45,11 +47,8 @@ cdef struct Outcome:
 
 
 @cython.final
-cdef class Search(SubsetSearch):
+cdef class Search(LeverageSearch):
     """Steps 2 and 3, and what to make of ties and of the residuals."""
-
-    cdef Solver newton
-    cdef double tuning
 
     cdef double largest_residual(self, Py_ssize_t place) except? -1 nogil:
         cdef Py_ssize_t row
@@ -58,11 +57,6 @@ cdef class Search(SubsetSearch):
         for row in range(self.n):
             largest = max(largest, fabs(self.residuals[row]))
         return largest
-
-    cdef double strict_loss(self, Py_ssize_t place, double cutoff) except? -1 nogil:
-        """Tells minima apart. The full cutoff would let a curve bend to reach a few outliers."""
-        self.evaluate(&self.whole, place)
-        return total_loss(self.residuals, self.n, 0.65 * cutoff)
 
     cdef int descend(self, double cutoff) except -1 nogil:
         """Leaves the best minimum of the loss that it finds as the first point."""
@@ -91,7 +85,7 @@ cdef class Search(SubsetSearch):
             self.cutoffs[place] = cutoff
         self.solve(self.newton, &self.whole, count, 0.02, 20)
         for place in range(count):
-            loss = self.strict_loss(place, cutoff)
+            loss = self.score(place, cutoff)
             if loss < least and self.statuses[place] != NOT_FINITE:
                 lowest, least = place, loss
         if lowest:
@@ -117,8 +111,9 @@ cdef class Search(SubsetSearch):
         """Steps 1 to 3. Returns the status."""
         cdef Py_ssize_t count, turn
         cdef double before, low, high, freedom = self.n_sampled - self.n_free
-        cdef bint is_rough = True, is_first = True
+        cdef bint is_rough = True, is_first = True, is_exchanged = False
         cdef int status = NOT_FINITE
+        self.greatest_leverage = 0
         self.set_floors(step)
         self.search()
         if self.s_scale == INFINITY:
@@ -145,15 +140,19 @@ cdef class Search(SubsetSearch):
                 scale, is_first = scale * (1 + 4 / freedom + 14 / freedom ** 2), False
             elif turn > 1 and fabs(scale - before) <= 1e-6 * scale:
                 scale = before
-                break
+                if is_exchanged or scale <= self.floor or not self.exchange(scale):
+                    break
+                is_exchanged = True
             self.cutoffs[0] = self.tuning * scale
             self.solve(self.newton, &self.whole, 1, FULL_TOLERANCE, FULL_PASSES)
             status = self.statuses[0]
             if status > UNIDENTIFIED and turn > 1:
-                break
+                if is_exchanged or scale <= self.floor or not self.exchange(scale):
+                    break
+                is_exchanged = True
         memcpy(theta, self.points, 8 * self.k)
         outcome.scale, outcome.tie = scale, self.tie
-        outcome.cost = scale * scale * exp(3 * self.strict_loss(0, self.tuning * scale) / self.n)
+        outcome.cost = scale * scale * exp(3 * self.score(0, self.tuning * scale) / self.n)
         outcome.notes = EXACT if scale <= self.floor else 0
         return status
 
@@ -212,7 +211,8 @@ cdef class Search(SubsetSearch):
         self.evaluate(&self.sample, 0)
         for row in range(n):
             n_far += fabs(self.residuals[row]) > 3.5 * outcome.scale
-        if has_run(self.residuals, n, 3.5 * outcome.scale):
+        cdef Run run = longest_run(self.residuals, n, 3.5 * outcome.scale)
+        if run.length >= 4 and run.chance < 1e-3:
             notes |= RUN
         # Subtracting the residual from a wild y would leave no digits of the mean.
         memset(y, 0, 8 * n)
@@ -231,6 +231,9 @@ cdef class Search(SubsetSearch):
         for row in range(n):
             spread += ((means[row] - means[n // 2]) * (1 if weight == NULL else weight[row])) ** 2
         cdef double noise = n * outcome.scale * outcome.scale
+        # A curve that is flat, or a spike through an outlier or two, may have missed a short peak.
+        if run.length >= 3 and (spread < 25 * noise or self.greatest_leverage > 0.8):
+            return SUSPECT
         # A wrong minimum hides behind rejected rows or a wide scale, where residuals cannot tell.
         if self.n_starts == 1 and (n_far >= max(2, 0.02 * n) or spread < 25 * noise):
             if not self.gap_to_start(means) < max(0.5 * spread, noise):

@@ -1,4 +1,5 @@
 cdef double total_loss(const double* residuals, Py_ssize_t n, double cutoff) noexcept nogil
+cdef double capped_loss(const double* residuals, Py_ssize_t n, double cap) noexcept nogil
 cdef double m_scale(
     const double* residuals, Py_ssize_t n, Py_ssize_t k, double guess, double* scratch
 ) noexcept nogil

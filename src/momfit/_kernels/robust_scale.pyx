@@ -67,6 +67,11 @@ cdef double total_loss(const double* residuals, Py_ssize_t n, double cutoff) noe
     return n - moments(residuals, n, cutoff).third
 
 
+cdef double capped_loss(const double* residuals, Py_ssize_t n, double cap) noexcept nogil:
+    """The sum of min(u^2, 1)."""
+    return n - moments(residuals, n, cap).first
+
+
 cdef bint has_scale_below(
     const double* residuals, Py_ssize_t n, Py_ssize_t k, double scale
 ) noexcept nogil:

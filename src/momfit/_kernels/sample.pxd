@@ -6,12 +6,17 @@ cdef struct Ties:
     double step  # between the values, if they step evenly, as counts do; else zero
 
 
+cdef struct Run:
+    Py_ssize_t length
+    double chance  # of so long a run, were the far rows scattered
+
+
 cdef Py_ssize_t draw_rows(
     const double* x, const double* y, Py_ssize_t n, double left_out, Py_ssize_t most,
     uint64_t seed, int64_t* rows, double* scratch,
 ) noexcept nogil
 cdef Ties find_ties(const double* y, Py_ssize_t n, double* scratch) noexcept nogil
-cdef bint has_run(const double* residuals, Py_ssize_t n, double reach) noexcept nogil
+cdef Run longest_run(const double* residuals, Py_ssize_t n, double reach) noexcept nogil
 cdef bint may_vary(
     const double* means, const double* residuals, Py_ssize_t n, double scale, double* scratch
 ) noexcept nogil

@@ -69,8 +69,8 @@ cdef Ties find_ties(const double* y, Py_ssize_t n, double* scratch) noexcept nog
     return Ties(y[order[at]], step if even_gaps >= 2 and neighbours >= 2 else 0)
 
 
-cdef bint has_run(const double* residuals, Py_ssize_t n, double reach) noexcept nogil:
-    """Whether rows beyond `reach` on one side follow each other as chance does once in 1,000."""
+cdef Run longest_run(const double* residuals, Py_ssize_t n, double reach) noexcept nogil:
+    """Of neighbours beyond `reach` on one side."""
     cdef Py_ssize_t row, run = 0, longest = 0, far = 0
     for row in range(n):
         if fabs(residuals[row]) > reach:
@@ -82,7 +82,7 @@ cdef bint has_run(const double* residuals, Py_ssize_t n, double reach) noexcept 
     cdef double chance = n - longest + 1
     for row in range(longest):
         chance *= <double>(far - row) / (n - row)
-    return longest >= 4 and chance < 1e-3
+    return Run(longest, chance)
 
 
 cdef bint may_vary(

@@ -45,6 +45,9 @@ cdef class SubsetSearch:
     cdef void put(self, Py_ssize_t place, const double* theta) noexcept nogil
     cdef int evaluate(self, Problems* problems, Py_ssize_t place) except -1 nogil
     cdef int consider(self, Py_ssize_t place) except -1 nogil
+    cdef int fit_subsets(
+        self, const int64_t* choices, Py_ssize_t n, Py_ssize_t count, uint64_t* state
+    ) except -1 nogil
     cdef int try_subsets(self, Py_ssize_t wave, Py_ssize_t count, uint64_t* state) except -1 nogil
     cdef int refine(self, int64_t passes, double tolerance) except -1 nogil
     cdef int search(self) except -1 nogil

@@ -113,23 +113,33 @@ cdef class SubsetSearch:
         memcpy(self.best + rank * k, self.points + place * k, 8 * k)
         return 0
 
-    cdef int try_subsets(self, Py_ssize_t wave, Py_ssize_t count, uint64_t* state) except -1 nogil:
-        """Half take a row from each stretch of x, to see the whole curve. The rest may skip one."""
-        cdef Py_ssize_t subset, i, first, size = self.n_free + 1, n = self.n_sampled
+    cdef int fit_subsets(
+        self, const int64_t* choices, Py_ssize_t n, Py_ssize_t count, uint64_t* state
+    ) except -1 nogil:
+        """Moves each point to its fit of a few of the n `choices`: rows, in order of x.
+
+        Half take a row from each stretch of x, to see the whole curve. The rest may skip one.
+        """
+        cdef Py_ssize_t subset, i, first, size = self.n_free + 1
         cdef int64_t* rows = <int64_t*>self.scratch
         for subset in range(count):
             self.spans[2][subset] = Span(subset * size, size)
             for i in range(size):
                 first = i * n // size
-                rows[subset * size + i] = next_below(state, n) if subset & 1 else (
+                rows[subset * size + i] = choices[next_below(state, n) if subset & 1 else (
                     first + next_below(state, (i + 1) * n // size - first)
-                )
+                )]
+        gather(&self.whole, rows, count * size, &self.subsets)
+        return self.solve(self.squares, &self.subsets, count, 0.5, 8)
+
+    cdef int try_subsets(self, Py_ssize_t wave, Py_ssize_t count, uint64_t* state) except -1 nogil:
+        cdef Py_ssize_t subset
+        for subset in range(count):
             if subset & 2 and self.scales[0] < INFINITY:
                 self.put(subset, self.best)
             else:
                 self.put(subset, self.starts + (wave + subset // 4) % self.n_starts * self.k)
-        gather(&self.sample, rows, count * size, &self.subsets)
-        self.solve(self.squares, &self.subsets, count, 0.5, 8)
+        self.fit_subsets(self.rows, self.n_sampled, count, state)
         for subset in range(count):
             self.consider(subset)
         return 0
