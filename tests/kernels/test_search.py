@@ -1,14 +1,9 @@
 import numpy as np
 import pytest
 
+from momfit._kernels.heats import find_doubtful, most_followed, reaches
 from momfit._kernels.rows import end_to_end
-from momfit._kernels.search import (
-    most_followed,
-    spreads,
-    subset_rows,
-    typical_sizes,
-    without_spikes,
-)
+from momfit._kernels.search import subset_rows, without_spikes
 
 LENGTHS = np.array([7, 1, 40, 2, 3])
 SERIES = [np.random.default_rng(n).standard_cauchy(n) for n in LENGTHS]
@@ -33,20 +28,35 @@ def test_a_value_is_held_between_its_neighbours():
     np.testing.assert_array_equal(without_spikes(ROWS, FLAT), np.concatenate(alone))
 
 
-def test_spreads_match_a_sort():
-    middle, whole = spreads(ROWS, FLAT)
+def test_reaches_match_a_sort(residuals):
+    blocks, flat = residuals
+    reach, middle = reaches(ROWS, FLAT, flat, 6, 2)
     ordered = [np.sort(y) for y in SERIES]
     assert middle.tolist() == [y[-1 - len(y) // 3] - y[len(y) // 3] for y in ordered]
-    assert whole.tolist() == [np.ptp(y) for y in SERIES]
-
-
-def test_typical_sizes_match_a_sort(residuals):
-    blocks, flat = residuals
-    expected = [
-        np.nanmin(np.sort(np.abs(block))[:, min((n + 3) // 2, n - 1)])
+    assert reach.tolist() == [
+        4 * np.nanmin(np.sort(np.abs(block))[:, min((n + 3) // 2, n - 1)])
         for block, n in zip(blocks, LENGTHS, strict=True)
     ]
-    assert typical_sizes(ROWS, flat, 6, 2).tolist() == expected
+
+
+def test_an_exact_fit_still_has_a_reach():
+    y = np.array([0.0, 1, 2, 4, 8, 0, 0, 0, 0, 7, 5, 5, 5, 5, 5])
+    rows = end_to_end((y,), np.full(3, 5))
+    assert reaches(rows, y, 0 * y, 1, 2)[0] == pytest.approx([3e-3, 7e-3, 1])
+
+
+def test_only_a_tight_fit_with_scattered_outliers_is_beyond_doubt():
+    x = np.linspace(0, 1, 100)
+    residuals = np.tile(np.random.default_rng(0).normal(size=100), (7, 1))
+    curves = np.tile(100 * x, (7, 1))
+    residuals[1, ::10] = 1e200
+    residuals[2, 40:43] += 20  # a narrow peak
+    residuals[3] += 2 * np.sin(9 * x)
+    residuals[4, ::3] = 50 * (-1) ** np.arange(34)
+    residuals[5, 7] = np.nan
+    curves[6] = x
+    rows = end_to_end((np.tile(x, 7), np.nan_to_num(curves + residuals).ravel()), np.full(7, 100))
+    assert find_doubtful(rows, residuals, 1, -1, 2) == [2, 3, 4, 5, 6]
 
 
 def test_the_most_followed_have_the_least_bounded_loss(residuals):

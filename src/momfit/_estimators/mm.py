@@ -13,7 +13,7 @@ from momfit._estimators.runs import start_from_run
 from momfit._inputs import brief
 from momfit._models.bisquare import tuning_for
 from momfit._solvers.problem import Problem
-from momfit._starts import canonical, find_start, search_minimum
+from momfit._starts import canonical, find_starts
 from momfit._typing import Floats, Integers
 
 
@@ -59,7 +59,7 @@ class MM(Method):
             starts[:, 0] = problem.start
             starts[:, 0] = canonical(problem, starts[:, 0])
         else:
-            starts = _found_starts(problem, trust_start=True)
+            starts = find_starts(problem)
         estimate = bisquare_fit(problem, starts, self.tuning, explores=True)
         if not estimate.is_plain:
             self._look_again(problem, estimate, starts)
@@ -73,7 +73,7 @@ class MM(Method):
             part = problem.take(astray)
             # Starts that were found already would be found again, but for this hint.
             hinted = part.starting_at(estimate.theta[astray]) if starts.shape[1] > 1 else part
-            found = _found_starts(hinted, trust_start=False)
+            found = find_starts(hinted, trust_start=False)
             from_run = start_from_run(part, estimate.theta[astray], scale[astray])
             more = np.concatenate([starts[astray], found, from_run[:, None]], axis=1)
             return bisquare_fit(part, more, self.tuning, explores=True)
@@ -87,8 +87,3 @@ class MM(Method):
                 model_noise(problem, estimate, some, starts, self.tuning)
         notes &= ~Note.UNEVEN
         estimate.is_plain = not (estimate.status.any() or notes.any())
-
-
-def _found_starts(problem: Problem, trust_start: bool) -> Floats:
-    """A robust start may take a narrow peak for outliers, which least squares does not."""
-    return np.stack([find_start(problem, trust_start), search_minimum(problem)[0]], axis=1)

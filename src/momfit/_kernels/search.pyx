@@ -2,11 +2,12 @@
 
 cimport numpy as cnp
 from cpython.mem cimport PyMem_Free
-from libc.math cimport INFINITY, NAN, fabs, pow, sqrt
+from libc.math cimport fabs, pow, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from .arrays cimport allocate, floats_of, new_array
+from .machine cimport Interpreter, Tape
 from .order cimport median_of, select, sort_order
 from .rows cimport Rows, Span, column_of
 
@@ -31,6 +32,8 @@ cdef Py_ssize_t typical(
     cdef Py_ssize_t j, width = min(<Py_ssize_t>WINDOW, (size - 1) | 1)
     cdef double[WINDOW] values
     first += (size - width) // 2
+    if width == 1:
+        return first
     for j in range(width):
         values[j] = y[order[first + j]]
     cdef double middle = select(values, width, width // 2)
@@ -87,8 +90,10 @@ def sample_rows(Rows rows not None, Py_ssize_t size, Py_ssize_t response=-1):
 
 cdef Rows rows_of(cnp.ndarray block, cnp.ndarray spans):
     cdef Rows rows = Rows.__new__(Rows)
+    # Iterating over an array ends in an exception, which takes longer than all the rest.
+    columns = tuple([block[i] for i in range(len(block))])
     # The solver loads a shared column once for all the candidates of a single series.
-    rows.hold(tuple(block), (b"\1" if len(spans) == 1 else b"\0") * len(block), spans)
+    rows.hold(columns, (b"\1" if len(spans) == 1 else b"\0") * len(block), spans)
     return rows
 
 
@@ -138,96 +143,6 @@ def without_spikes(Rows rows not None, y):
     return result
 
 
-def typical_sizes(Rows rows not None, residuals, Py_ssize_t number, Py_ssize_t k):
-    """For each series, the least median residual of its `number` candidates. NaN is infinite.
-
-    The median is moved up by half of k, the rows that any candidate can pass through.
-    """
-    if number < 1 or k < 0 or (rows.count and rows.shortest == 0):
-        raise ValueError("A median needs candidates and rows.")
-    cdef const double* values = floats_of(residuals, rows.total * number)
-    cdef cnp.ndarray result = new_array(cnp.NPY_FLOAT64, rows.count)
-    cdef double* sizes = <double*>allocate(8 * (rows.longest + 1))
-    cdef Py_ssize_t index, i, n, rank, n_below
-    cdef double least
-    with nogil:
-        for index in range(rows.count):
-            n, least = rows.series.spans[index].length, INFINITY
-            rank = min((n + k + 1) // 2, n - 1)
-            for _ in range(number):
-                n_below = 0
-                for i in range(n):
-                    sizes[n_below] = fabs(values[i])
-                    n_below += fabs(values[i]) < least
-                if n_below > rank:
-                    least = select(sizes, n_below, rank)
-                values += n
-            (<double*>cnp.PyArray_DATA(result))[index] = least
-    PyMem_Free(sizes)
-    return result
-
-
-def spreads(Rows rows not None, y):
-    """The range of the middle third of each series' flat `y`, and its whole range."""
-    if rows.count and rows.shortest == 0:
-        raise ValueError("A range needs rows.")
-    cdef const double* values = floats_of(y, rows.total)
-    cdef cnp.ndarray middle = new_array(cnp.NPY_FLOAT64, rows.count)
-    cdef cnp.ndarray whole = new_array(cnp.NPY_FLOAT64, rows.count)
-    cdef double* copy = <double*>allocate(8 * (rows.longest + 1))
-    cdef Py_ssize_t index, i, n
-    cdef double low, high
-    with nogil:
-        for index in range(rows.count):
-            n, low, high = rows.series.spans[index].length, INFINITY, -INFINITY
-            for i in range(n):
-                copy[i], low, high = values[i], min(low, values[i]), max(high, values[i])
-            (<double*>cnp.PyArray_DATA(whole))[index] = high - low
-            high = select(copy, n, n - 1 - n // 3)
-            (<double*>cnp.PyArray_DATA(middle))[index] = high - select(copy, n, n // 3)
-            values += n
-    PyMem_Free(copy)
-    return middle, whole
-
-
-def most_followed(
-    Rows rows not None, cnp.ndarray theta not None, residuals, reach, Py_ssize_t wanted
-):
-    """Of (count, number, k) candidates, the (count * wanted, k) that most rows are close to.
-
-    A row counts a half when its residual is the series' `reach`. Ties go to the earlier one.
-    """
-    if cnp.PyArray_NDIM(theta) != 3 or not 0 < wanted <= cnp.PyArray_DIM(theta, 1):
-        raise ValueError("There must be at least as many candidates as are wanted.")
-    cdef Py_ssize_t number = cnp.PyArray_DIM(theta, 1), k = cnp.PyArray_DIM(theta, 2)
-    cdef const double* points = floats_of(theta, rows.count * number * k)
-    cdef const double* values = floats_of(residuals, rows.total * number)
-    cdef const double* reaches = floats_of(reach, rows.count)
-    cdef cnp.ndarray result = new_array(cnp.NPY_FLOAT64, rows.count * wanted, k)
-    cdef double* out = <double*>cnp.PyArray_DATA(result)
-    cdef double* merits = <double*>allocate(8 * number)
-    cdef Py_ssize_t index, i, candidate, best
-    cdef double size, merit
-    with nogil:
-        for index in range(rows.count):
-            for candidate in range(number):
-                merit = 0
-                for i in range(rows.series.spans[index].length):
-                    size = values[i] / reaches[index]
-                    merit += 1 / (1 + size * size) if size == size else 0
-                merits[candidate] = merit
-                values += rows.series.spans[index].length
-            for i in range(wanted):
-                best = 0
-                for candidate in range(number):
-                    if merits[candidate] > merits[best]:
-                        best = candidate
-                merits[best] = -1
-                memcpy(out + (index * wanted + i) * k, points + (index * number + best) * k, 8 * k)
-    PyMem_Free(merits)
-    return result
-
-
 cdef Py_ssize_t notable(const double* cumulative, Py_ssize_t n, double fraction) noexcept nogil:
     cdef Py_ssize_t middle, low = 0, high = n - 1
     while low < high:
@@ -239,7 +154,7 @@ cdef Py_ssize_t notable(const double* cumulative, Py_ssize_t n, double fraction)
     return low
 
 
-def draw_anchors(Rows rows not None, Py_ssize_t response, signal, cnp.ndarray chances not None):
+cdef cnp.ndarray draw_anchors(Rows rows, Py_ssize_t response, signal, cnp.ndarray chances):
     """Pairs of points of each sorted series, some close together and some far apart.
 
     `chances` is (pairs, 3, candidates), uniform. Half of the first points fall where the flat
@@ -309,67 +224,45 @@ def draw_anchors(Rows rows not None, Py_ssize_t response, signal, cnp.ndarray ch
     return result
 
 
-def serial_scores(Rows rows not None, residuals):
-    """How alike each series' neighbouring residuals are, in standard errors of no likeness."""
-    cdef const double* values = floats_of(residuals, rows.total)
-    cdef cnp.ndarray result = new_array(cnp.NPY_FLOAT64, rows.count)
-    cdef double* scores = <double*>cnp.PyArray_DATA(result)
-    cdef Py_ssize_t index, i, n
-    cdef double size, largest, second, value, last, products, squares
+def draw_candidates(
+    Tape tape not None, Rows rows not None, Py_ssize_t response, signal,
+    cnp.ndarray placing not None, cnp.ndarray own, cnp.ndarray common not None, settings,
+):
+    """The tape's outputs as (count * candidates, k), with a row of `settings` for each series.
+
+    Its columns are the anchors that `placing` picks, then any (number, count * candidates) of the
+    series' `own`, then the (number, candidates) that they have in `common`.
+    """
+    cdef cnp.ndarray anchors = draw_anchors(rows, response, signal, placing)
+    cdef Py_ssize_t draws = cnp.PyArray_DIM(placing, 2), total = rows.count * draws
+    cdef Py_ssize_t n_anchors = len(anchors), n_own = 0 if own is None else len(own)
+    cdef Py_ssize_t index, column, i, row, first, done, k = tape.n_outputs
+    cdef const double* points = <double*>cnp.PyArray_DATA(anchors)
+    cdef const double* owned = floats_of(own, n_own * total) if n_own else NULL
+    cdef const double* shared = floats_of(common, (tape.n_columns - n_anchors - n_own) * draws)
+    cdef const double* values = floats_of(settings, rows.count * tape.n_parameters)
+    cdef cnp.ndarray result = new_array(cnp.NPY_FLOAT64, total, k)
+    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef Interpreter interpreter = Interpreter.__new__(Interpreter, tape)
+    cdef const double** columns = <const double**>allocate(tape.n_columns * sizeof(double*))
     with nogil:
         for index in range(rows.count):
-            n = rows.series.spans[index].length
-            largest = second = last = products = squares = 0
-            for i in range(n):
-                size = fabs(values[i])
-                largest, second = max(largest, size), max(second, min(largest, size))
-            # One wild value must not hide the rest.
-            for i in range(n):
-                value = min(max(values[i] / second, -1.0), 1.0)
-                products += value * last
-                squares += value * value
-                last = value
-            scores[index] = products / squares * sqrt(n) if second > 0 else 0
-            values += n
+            for column in range(tape.n_columns):
+                i = column - n_anchors
+                if i < 0:
+                    columns[column] = points + column * total + index * draws
+                elif i < n_own:
+                    columns[column] = owned + i * total + index * draws
+                else:
+                    columns[column] = shared + (i - n_own) * draws
+            interpreter.broadcast(values + index * tape.n_parameters, 1)
+            first = 0
+            while first < draws:
+                done = interpreter.run_rows(columns, first, draws, 1)
+                for i in range(k):
+                    for row in range(done):
+                        out[row * k + i] = interpreter.outputs[i][row]
+                first += done
+                out += done * k
+    PyMem_Free(columns)
     return result
-
-
-def repeat_rows(Rows rows not None, Py_ssize_t times):
-    """Each series `times` times in a row, without copying."""
-    cdef cnp.ndarray spans = new_array(cnp.NPY_INT64, rows.count * times, 2)
-    cdef Py_ssize_t index
-    for index in range(rows.count * times):
-        (<Span*>cnp.PyArray_DATA(spans))[index] = rows.series.spans[index // times]
-    cdef Rows repeated = Rows.__new__(Rows)
-    repeated.hold(rows.columns, rows.shared, spans)
-    return repeated
-
-
-def winners(cnp.ndarray theta not None, cnp.ndarray cost not None, Py_ssize_t heat):
-    """Of each `heat` rows of theta: the one of least cost, that cost, and how many tie with it.
-
-    NaN counts as infinite. The costs of the winner and its ties are overwritten with NaN, so that a
-    second call finds the next minimum.
-    """
-    if heat < 1 or cnp.PyArray_NDIM(theta) != 2 or not cnp.PyArray_ISWRITEABLE(cost):
-        raise ValueError("Heats need a size, a row for each runner, and costs to strike out.")
-    cdef Py_ssize_t count = cnp.PyArray_DIM(theta, 0) // heat, k = cnp.PyArray_DIM(theta, 1)
-    cdef const double* points = floats_of(theta, 0)
-    cdef double* costs = floats_of(cost, count * heat)
-    cdef cnp.ndarray best = new_array(cnp.NPY_FLOAT64, count, k)
-    cdef cnp.ndarray least = new_array(cnp.NPY_FLOAT64, count)
-    cdef cnp.ndarray n_tied = new_array(cnp.NPY_INT64, count)
-    cdef Py_ssize_t index, runner, winner, ties
-    cdef double lowest
-    for index in range(count):
-        winner, lowest, ties = index * heat, INFINITY, 0
-        for runner in range(index * heat, (index + 1) * heat):
-            if costs[runner] < lowest:
-                winner, lowest = runner, costs[runner]
-        for runner in range(index * heat, (index + 1) * heat):
-            if costs[runner] - lowest <= 1e-3 * fabs(lowest):
-                costs[runner], ties = NAN, ties + 1
-        memcpy(<double*>cnp.PyArray_DATA(best) + index * k, points + winner * k, 8 * k)
-        (<double*>cnp.PyArray_DATA(least))[index] = lowest
-        (<int64_t*>cnp.PyArray_DATA(n_tied))[index] = ties
-    return best, least, n_tied

@@ -1,32 +1,18 @@
-"""The canonical forms of the families. Each turns (..., k) parameters in place and returns them."""
+"""The canonical forms of the families.
+
+Where the forms of a curve differ by order and signs alone, an example shows the canonical one, with
+NaN for the values that have no say. Otherwise a function turns (..., k) parameters in place.
+"""
 
 import numpy as np
 
 from momfit._typing import Floats
 
-
-def positive(indices: tuple[int, ...], theta: Floats) -> Floats:
-    theta[..., indices] = np.abs(theta[..., indices])
-    return theta
-
-
-def top_above_bottom(theta: Floats) -> Floats:
-    """(bottom, top, midpoint, steepness): exchanging the ends turns the sign of the steepness."""
-    mirrored = theta[..., [1, 0, 2, 3]] * (1, 1, 1, -1)
-    np.copyto(theta, mirrored, where=theta[..., :1] > theta[..., 1:2])
-    return theta
-
-
-def faster_first(theta: Floats) -> Floats:
-    """(amplitude, rate, amplitude, rate)."""
-    np.copyto(theta, theta[..., [2, 3, 0, 1]], where=theta[..., 1:2] < theta[..., 3:])
-    return theta
-
-
-def faster_absorption(theta: Floats) -> Floats:
-    """(area, absorption, elimination)."""
-    np.copyto(theta, theta[..., [0, 2, 1]], where=theta[..., 1:2] < theta[..., 2:])
-    return theta
+TOP_ABOVE_BOTTOM = np.array([0, 1, np.nan, np.nan])
+FASTER_FIRST = np.array([np.nan, 2, np.nan, 1])
+FASTER_ABSORPTION = np.array([np.nan, 2, 1])
+POSITIVE_WIDTH = np.array([np.nan, np.nan, 1, np.nan])
+POSITIVE_WIDTHS = np.array([np.nan, np.nan, 1, np.nan, 1, np.nan])
 
 
 def plain_sine(theta: Floats) -> Floats:
@@ -34,7 +20,8 @@ def plain_sine(theta: Floats) -> Floats:
     amplitude, frequency = theta[..., 0], theta[..., 2]
     phase = np.where(frequency < 0, np.pi - theta[..., 3], theta[..., 3]) + np.pi * (amplitude < 0)
     theta[..., 3] = phase - 2 * np.pi * np.rint(phase / (2 * np.pi))
-    return positive((0, 2), theta)
+    theta[..., 0], theta[..., 2] = np.abs(amplitude), np.abs(frequency)
+    return theta
 
 
 def ordered_units(n_variables: int, theta: Floats) -> Floats:

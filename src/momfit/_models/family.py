@@ -25,7 +25,8 @@ class Family:
     name: str
     formula: str
     variables: tuple[str, ...] = ("x",)
-    canonical: Callable[[Floats], Floats] | None = field(default=None, compare=False)
+    # Values in canonical form, with NaN for those that have no say. Or a function that gives it.
+    canonical: Floats | Callable[[Floats], Floats] | None = field(default=None, compare=False)
     mom_refusal: str | None = None  # why a median of its parameters means nothing
     has_rival_minima: bool = False  # so that one round of a search is not enough
     is_redundant: bool = False  # its parameters may drift for ever while its curve stays put
@@ -64,7 +65,7 @@ FAMILIES = {
         Family(
             "biexponential",
             "amplitude1*exp(-rate1*x) + amplitude2*exp(-rate2*x)",
-            canonical=forms.faster_first,
+            canonical=forms.FASTER_FIRST,
         ),
         Family("asymptotic", "asymptote + (initial - asymptote)*exp(-rate*x)"),
         Family("asymptotic_offset", "asymptote*(1 - exp(-rate*(x - onset)))"),
@@ -72,7 +73,7 @@ FAMILIES = {
         Family(
             "first_order_absorption",
             "auc*ka*ke/(ka - ke)*(exp(-ke*x) - exp(-ka*x))",
-            canonical=forms.faster_absorption,
+            canonical=forms.FASTER_ABSORPTION,
         ),
         Family("michaelis_menten", "vmax*x/(km + x)"),
         Family("hill", "top/(1 + (x/ec50)**-hill)"),
@@ -80,9 +81,9 @@ FAMILIES = {
         Family(
             "logistic4",
             "bottom + (top - bottom)/(1 + exp((midpoint - x)/scale))",
-            canonical=forms.top_above_bottom,
+            canonical=forms.TOP_ABOVE_BOTTOM,
         ),
-        Family("log_logistic4", _LOG_LOGISTIC.format("ec50"), canonical=forms.top_above_bottom),
+        Family("log_logistic4", _LOG_LOGISTIC.format("ec50"), canonical=forms.TOP_ABOVE_BOTTOM),
         Family(
             "log_logistic5", _LOG_LOGISTIC.format("location") + "**asymmetry", has_rival_minima=True
         ),
@@ -92,16 +93,14 @@ FAMILIES = {
         Family(
             "gaussian",
             "height*exp(-0.5*((x - center)/width)**2) + offset",
-            canonical=partial(forms.positive, (2,)),
+            canonical=forms.POSITIVE_WIDTH,
         ),
         Family(
             "lorentzian",
             "height/(1 + ((x - center)/width)**2) + offset",
-            canonical=partial(forms.positive, (2,)),
+            canonical=forms.POSITIVE_WIDTH,
         ),
-        Family(
-            "gaussian2d", f"height*{_SPOT} + offset", ("x1", "x2"), partial(forms.positive, (2, 4))
-        ),
+        Family("gaussian2d", f"height*{_SPOT} + offset", ("x1", "x2"), forms.POSITIVE_WIDTHS),
         Family(
             "damped_sine",
             "amplitude*exp(-decay*x)*sin(2*pi*frequency*x + phase) + offset",

@@ -1,7 +1,7 @@
 """Finds where to start, and starts again when a fit goes astray."""
 
 from momfit._starts.forms import canonical, like_start
-from momfit._starts.robust import find_start
-from momfit._starts.search import search_minimum
+from momfit._starts.robust import find_start, find_starts
+from momfit._starts.search import beats, search_minimum
 
-__all__ = ["canonical", "find_start", "like_start", "search_minimum"]
+__all__ = ["beats", "canonical", "find_start", "find_starts", "like_start", "search_minimum"]

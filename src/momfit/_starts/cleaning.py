@@ -4,7 +4,8 @@ import numpy as np
 
 from momfit._kernels.search import without_spikes
 from momfit._solvers.problem import Problem
-from momfit._starts.candidates import Plan, response_of, takes_medians, with_rows
+from momfit._starts.candidates import response_of, with_rows
+from momfit._starts.plan import Plan
 from momfit._typing import Floats
 
 # How many rows to either side the envelope of each round looks. Other rounds only cut spikes.
@@ -16,7 +17,7 @@ def cleaned(problem: Problem, plan: Plan, level: int) -> Problem:
     y = response_of(problem)
     if plan.n_variables == 1 and level in _ENVELOPES:
         y = without_spikes(problem.rows, _envelope(problem, y, level))
-    elif takes_medians(plan):
+    elif plan.takes_medians:
         y = without_spikes(problem.rows, y)
     else:
         y = _without_extremes(problem, y)

@@ -4,10 +4,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from momfit._kernels.heats import hold_nonlinear
 from momfit._kernels.symmetry import align
 from momfit._models.model import GraphModel
 from momfit._solvers.problem import Problem
-from momfit._starts.candidates import Plan, linear_bounds, plan_for, sample
+from momfit._starts.candidates import sample
+from momfit._starts.plan import Plan, plan_for
 from momfit._starts.recipe import Role
 from momfit._starts.runaways import rounding_of
 from momfit._typing import Floats
@@ -18,6 +20,17 @@ def canonical(problem: Problem, theta: Floats) -> Floats:
     family = problem.engine.model.family
     if family is None or family.canonical is None:
         return theta
+    if not callable(family.canonical):
+        turned, model = theta.copy(), family.model
+        align(
+            turned,
+            model.symmetries,
+            model.is_linear,
+            family.canonical,
+            problem.lower,
+            problem.upper,
+        )
+        return turned
     with np.errstate(all="ignore"):
         turned = family.canonical(theta.copy())
     if problem.lower is None or problem.upper is None:
@@ -113,7 +126,9 @@ def _order_difference(
     part, turned = sample(problem.take(at), 64, False), theta[at]
     part = part.with_response(part.engine.values(part.rows, turned))
     turned[:, [first, second]] = turned[:, [second, first]]
-    lower, upper = linear_bounds(part, turned, ~np.isin(np.arange(theta.shape[1]), pair))
+    lower, upper = hold_nonlinear(
+        turned, ~np.isin(np.arange(theta.shape[1]), pair), part.lower, part.upper
+    )
     turned, cost, _, _ = part.engine.solver().solve(part.rows, turned, lower, upper, max_passes=50)
     lower, upper = part.bounds()
     is_same = (cost <= 1e4 * rounding_of(part)) & ((lower <= turned) & (turned <= upper)).all(

@@ -1,8 +1,9 @@
 """A start that outliers cannot move.
 
-Candidates come from least squares on rows cleared of spikes, and from fits to small subsets of
-the rows, some of which hold no outlier. All are judged by one bounded loss at one scale. Unlike
-a median of residuals, that counts every row, and so does not mistake a narrow peak for outliers.
+Most series need only a glance: one fit to rows cleared of spikes, which plainly describes them.
+For the rest, candidates also come from fits to small subsets of the rows, some of which hold no
+outlier. All are judged by one bounded loss at one scale. Unlike a median of residuals, that counts
+every row, and so does not mistake a narrow peak for outliers.
 """
 
 from collections.abc import Sequence
@@ -11,32 +12,30 @@ from dataclasses import replace
 import numpy as np
 
 from momfit._expressions import Node, call
-from momfit._kernels.search import most_followed, spreads, subset_rows, typical_sizes, winners
+from momfit._kernels.heats import find_doubtful, hold_nonlinear, most_followed, reaches, winners
+from momfit._kernels.search import subset_rows
 from momfit._models.losses import Loss, RowTerms
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import (
-    Plan,
     chances,
     descend_roughly,
     draw,
     has_serial_pattern,
     hints_of,
-    linear_bounds,
     repeat,
     response_of,
     sample,
     shortlist,
-    solve_linear,
-    takes_medians,
+    with_linear_solved,
     with_rows,
 )
 from momfit._starts.cleaning import cleaned
-from momfit._starts.effort import WIDE, Effort, effort_of, n_levels, pieces
+from momfit._starts.effort import WIDE, Effort, effort_of, glancing_effort, n_levels, pieces
 from momfit._starts.forms import canonical, relabel
+from momfit._starts.plan import Plan
+from momfit._starts.search import search_minimum
 from momfit._typing import Flags, Floats
 
-# Residuals of this many times the median one cost half as much as the wildest.
-_REACH = 4.0
 _POLISHED = 4
 # Normal errors have a mean loss of about 0.12, and each outlier has a loss of one.
 _DOUBTFUL_LOSS = 0.24
@@ -56,37 +55,90 @@ _BOUNDED = Loss("bounded", _bounded, 1)
 def find_start(problem: Problem, trust_start: bool = True) -> Floats:
     """A (count, k) start within bounds that resists outliers.
 
-    It keeps the values given or, without `trust_start`, takes them as hints.
+    It keeps the values given. Without `trust_start` they are only hints, and no glance will do,
+    since the search follows a fit that went astray.
     """
+    return _find(problem, trust_start)[0]
+
+
+def find_starts(problem: Problem, trust_start: bool = True) -> Floats:
+    """As `find_start`, but (count, 2, k): where that start is in doubt, least squares follows it.
+
+    A robust start may take a narrow peak for outliers, which least squares does not.
+    """
+    theta, doubtful = _find(problem, trust_start)
+    starts = theta[:, None].repeat(2, axis=1)
+    if doubtful:
+        starts[doubtful, 1] = search_minimum(problem.take(np.array(doubtful)))[0]
+    return starts
+
+
+@np.errstate(all="ignore")
+def _find(problem: Problem, trust_start: bool) -> tuple[Floats, list[int]]:
+    """The starts, and the series that needed more than a glance."""
     theta = np.empty((problem.rows.count, problem.engine.model.k))
     theta[:] = _within_bounds(problem, problem.start)
     if trust_start and problem.is_started:
-        return canonical(problem, theta)
+        return canonical(problem, theta), []
     if trust_start and hints_of(problem) is not None:
         lower, upper = (np.where(np.isnan(theta), bounds, theta) for bounds in problem.bounds())
         problem = replace(problem, lower=lower, upper=upper)
-    with np.errstate(all="ignore"):
-        for span, piece, plan in pieces(problem):
-            theta[span] = _start(piece, plan)
-        theta = relabel(problem, theta)
-    # Where the model is finite nowhere, the estimator is left to say so.
-    return _within_bounds(problem, np.where(np.isfinite(theta), theta, 1.0))
+    searched: list[int] = []
+    for span, piece, plan in pieces(problem):
+        wide, found = sample(piece, WIDE, plan.takes_medians), theta[span]
+        # In a rugged formula, a weak part that was missed could pass for noise.
+        if trust_start and not plan.is_blind and (plan.is_family or not plan.is_rugged):
+            found[:], doubtful = _glance(wide, plan)
+        else:
+            doubtful = list(range(len(found)))
+        if doubtful:
+            # Where the model is finite nowhere, the estimator is left to say so.
+            best = _search(wide.take(np.array(doubtful)), plan)
+            found[doubtful] = np.where(np.isfinite(best), best, 1.0)
+            searched += [span.start + index for index in doubtful]
+    return _within_bounds(problem, relabel(problem, theta)), searched
 
 
 def _within_bounds(problem: Problem, theta: Floats) -> Floats:
     return theta if problem.lower is None else np.clip(theta, problem.lower, problem.upper)
 
 
-def _start(problem: Problem, plan: Plan) -> Floats:
-    wide = sample(problem, WIDE, takes_medians(plan))
-    theta, is_rough = _round(wide, plan, 0, hints_of(problem))
+def _glance(wide: Problem, plan: Plan) -> tuple[Floats, list[int]]:
+    """One polished fit to rows cleared of spikes, and the series for which that may not do."""
+    engine, k, effort = wide.engine, len(plan.roles), glancing_effort(plan)
+    solver = engine.solver()
+    narrow = sample(wide, effort.rows, plan.takes_medians)
+    smooth, drawn = _drawn(wide, narrow, plan, effort, 0, None)
+    theta = shortlist(solver, smooth, plan, drawn, effort.descents)
+    theta = winners(*descend_roughly(solver, smooth, theta, effort.passes), effort.descents)[0]
+    y, residuals = smooth.over_sigma(response_of(smooth)), engine.residuals(narrow.rows, theta)
+    # Twice the reach, since these rows are the medians of others, or have been fitted already.
+    reach = 2 * reaches(narrow.rows, y, residuals, 1, k)[0]
+    solver = engine.solver(_BOUNDED)
+    theta = solver.solve(wide.rows, theta, wide.lower, wide.upper, reach, 0.3, 12)[0]
+    residuals = engine.residuals(wide.rows, theta)
+    return theta, find_doubtful(wide.rows, residuals, engine.response, engine.weight, k)
+
+
+def _drawn(
+    wide: Problem, narrow: Problem, plan: Plan, effort: Effort, level: int, hints: Floats | None
+) -> tuple[Problem, Floats]:
+    """The narrow sample without its spikes, and the candidates that it suggests."""
+    source = smooth = cleaned(narrow, plan, level)
+    if plan.wave_variable is not None:
+        source = cleaned(sample(wide, WIDE, False), plan, level)
+    return smooth, draw(source, plan, response_of(source), effort.shape, level, hints)
+
+
+def _search(wide: Problem, plan: Plan) -> Floats:
+    theta, is_rough = _round(wide, plan, 0, hints_of(wide))
     active = np.arange(len(theta))
-    for level in range(1, min(n_levels(problem, plan), 2 if plan.is_blind else 4)):
+    for level in range(1, min(n_levels(plan), 2 if plan.is_blind else 4)):
         is_doubtful = has_serial_pattern(wide, theta[active])
         if level == 1 or plan.n_parts > 1:
             is_doubtful |= is_rough | (level == 1 and plan.n_nonlinear > 3)
         else:
-            is_doubtful &= wide.lengths > 2 * effort_of(wide, plan, level - 1).rows
+            is_doubtful &= wide.lengths > 2 * effort_of(plan, level - 1).rows
         doubtful = is_doubtful.nonzero()[0]
         if not len(doubtful):
             break
@@ -98,7 +150,7 @@ def _start(problem: Problem, plan: Plan) -> Floats:
 def _round(wide: Problem, plan: Plan, level: int, hints: Floats | None) -> tuple[Floats, Flags]:
     """The most plausible candidate for each series, and whether it leaves much unexplained."""
     engine, count, k = wide.engine, wide.rows.count, wide.engine.model.k
-    effort = effort_of(wide, plan, level)
+    effort = effort_of(plan, level)
     solver = engine.solver()
 
     def descend(problem: Problem, theta: Floats, passes: int) -> Floats:
@@ -106,13 +158,9 @@ def _round(wide: Problem, plan: Plan, level: int, hints: Floats | None) -> tuple
             count, -1, k
         )
 
-    narrow = sample(wide, 2 * effort.rows, takes_medians(plan))
-    smooth = cleaned(narrow, plan, level)
-    source = smooth
-    if plan.wave_variable is not None:
-        source = cleaned(sample(wide, WIDE, False), plan, level)
-    drawn = draw(source, plan, response_of(source), effort.shape, level, hints)
-    solved, cost = solve_linear(solver, repeat(smooth, effort.draws), drawn, plan.is_linear)
+    narrow = sample(wide, 2 * effort.rows, plan.takes_medians)
+    smooth, drawn = _drawn(wide, narrow, plan, effort, level, hints)
+    solved, cost = with_linear_solved(solver, smooth, plan, drawn)
     pool = descend(smooth, winners(solved, cost, effort.heat)[0], effort.passes)
     candidates = [pool, descend(narrow, pool, 8)]
 
@@ -132,7 +180,8 @@ def _round(wide: Problem, plan: Plan, level: int, hints: Floats | None) -> tuple
 
     theta = np.concatenate(candidates, axis=1)
     residuals = _residuals(narrow, theta)
-    reach, spread = _reach(smooth, typical_sizes(narrow.rows, residuals, theta.shape[1], k))
+    y = smooth.over_sigma(response_of(smooth))
+    reach, spread = reaches(narrow.rows, y, residuals, theta.shape[1], k)
     if level and not plan.is_blind:
         # Few subsets catch a narrow feature, but the bounded loss finds it given the right reach.
         more = _bounded_search(narrow, plan, solved, 3 * reach, effort)
@@ -151,22 +200,13 @@ def _residuals(problem: Problem, candidates: Floats) -> Floats:
     return problem.engine.residuals(repeat(problem, number).rows, candidates.reshape(-1, k))
 
 
-def _reach(problem: Problem, typical: Floats) -> tuple[Floats, Floats]:
-    """The residual at which the bounded loss is a half, and the range of y's middle third."""
-    y = problem.over_sigma(response_of(problem))
-    spread, extent = spreads(problem.rows, y)
-    # A baseline without noise must not make the reach so short that no fit of the rest counts.
-    reach = np.maximum(_REACH * typical, 1e-3 * np.where(spread, spread, extent))
-    return np.where(reach > 0, reach, 1.0), spread
-
-
 def _bounded_search(
     problem: Problem, plan: Plan, theta: Floats, reach: Floats, effort: Effort
 ) -> Floats:
     """Screens the draws, and descends from the best, all under the bounded loss."""
     solver = problem.engine.solver(_BOUNDED)
     many = repeat(problem, effort.draws)
-    lower, upper = linear_bounds(many, theta, plan.is_linear)
+    lower, upper = hold_nonlinear(theta, plan.is_linear, many.lower, many.upper)
     settings = reach.repeat(effort.draws)
     theta, cost, _, _ = solver.solve(many.rows, theta, lower, upper, settings, 0.3, 4)
     theta = descend_roughly(solver, problem, winners(theta, cost, effort.heat)[0], 20, reach)[0]

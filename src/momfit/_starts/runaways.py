@@ -6,9 +6,11 @@ On data without noise, rounding ends such a run early, at a point that passes fo
 
 import numpy as np
 
+from momfit._kernels.heats import hold_nonlinear
 from momfit._solvers.problem import Problem
-from momfit._starts.candidates import Plan, draw, linear_bounds, repeat, response_of, sample
+from momfit._starts.candidates import draw, repeat, response_of, sample
 from momfit._starts.effort import WIDE
+from momfit._starts.plan import Plan
 from momfit._status import Status
 from momfit._typing import Floats, Integers, Statuses
 
@@ -60,7 +62,7 @@ def mark_spurious(
     probes[:, :, np.arange(len(shapes)), shapes] = values
     many, probes = repeat(part, 3 * len(shapes)), probes.reshape(-1, theta.shape[1])
     before = solver.linearize(many.rows, probes).cost.reshape(values.shape)
-    lower, upper = linear_bounds(many, probes, plan.is_linear)
+    lower, upper = hold_nonlinear(probes, plan.is_linear, many.lower, many.upper)
     after = solver.solve(many.rows, probes, lower, upper, max_passes=12)[1].reshape(values.shape)
 
     # Doubling an estimate of zero is no change of shape.

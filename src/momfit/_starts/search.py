@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from momfit._kernels.adequacy import flag_poor_fits
-from momfit._kernels.search import winners
+from momfit._kernels.heats import winners
 from momfit._kernels.solver import Solver
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import (
-    Plan,
     chances,
     descend_roughly,
     draw,
@@ -22,24 +21,36 @@ from momfit._starts.candidates import (
     response_of,
     sample,
     shortlist,
-    solve_linear,
-    takes_medians,
+    with_linear_solved,
 )
-from momfit._starts.effort import LONG, WIDE, effort_of, is_rugged, n_levels, pieces
+from momfit._starts.effort import LONG, WIDE, effort_of, n_levels, pieces
 from momfit._starts.forms import like_start, relabel
 from momfit._starts.kinks import settle_on_kinks
+from momfit._starts.plan import Plan
 from momfit._starts.runaways import mark_collapsed, mark_spurious, rounding_of
-from momfit._status import Status
+from momfit._status import OPTIMA, Status
 from momfit._typing import Flags, Floats, Integers, Statuses
 
 _PATIENT_PASSES = 3000
 _POLISHING_PASSES = 200
 _NEARLY_EXACT = 1e18  # times the cost of rounding
 
-# An optimum beats a point that was still moving, unless that is clearly lower.
-_HANDICAP = 1 + np.array(
-    [0 if s == Status.CONVERGED else 1e-6 if s == Status.UNIDENTIFIED else 2e-6 for s in Status]
+# NumPy takes several microseconds to find out that a member of an enum is an integer.
+_CONVERGED = int(Status.CONVERGED)
+_HANDICAP = np.array(
+    [0 if s in OPTIMA else 1e-6 if s == Status.UNIDENTIFIED else 2e-6 for s in Status]
 )
+
+
+def beats(
+    cost: Floats, status: Statuses, rival: Floats, rival_status: Statuses, margin: float = 1e-9
+) -> Flags:
+    """Where a cost is lower than its rival by that share. NaN is infinite.
+
+    An optimum beats a point that was still moving, unless that is clearly lower.
+    """
+    share = 1 + margin + _HANDICAP[status] - _HANDICAP[rival_status]
+    return cost * share < np.fmin(rival, np.inf)
 
 
 @dataclass(slots=True)
@@ -56,44 +67,41 @@ class Minima:
 
         Costs below `floor` are rounding errors, and count as equal.
         """
-        own = self.take(index)
-        before, after = (
-            np.fmin(np.maximum(m.cost, floor) * _HANDICAP[m.status], np.inf) for m in (own, other)
-        )
-        wins = after < before * (1 - 1e-9)
+        after, before = np.maximum(other.cost, floor), np.maximum(self.cost[index], floor)
+        wins = beats(after, other.status, before, self.status[index])
+        has_leapt = beats(after, other.status, before, self.status[index], 1e-3)
         at = index[wins]
         self.theta[at], self.cost[at] = other.theta[wins], other.cost[wins]
         self.status[at] = other.status[wins]
-        has_leapt: Flags = after < before * (1 - 1e-3)
         return has_leapt
 
 
+@np.errstate(all="ignore")
 def search_minimum(problem: Problem) -> tuple[Floats, Floats, Statuses]:
     """The best least-squares minimum found, as (theta, cost, status). `start` is only a hint."""
     count, k = problem.rows.count, problem.engine.model.k
     theta, cost, status = np.empty((count, k)), np.empty(count), np.empty(count, np.int8)
-    with np.errstate(all="ignore"):
-        for span, piece, plan in pieces(problem):
-            solver = piece.engine.solver(workers=problem.workers)
-            if piece.rows.longest > LONG:
-                best = _search(solver, sample(piece, LONG, False), plan)
-                best = _descend(solver, piece, best.theta, _POLISHING_PASSES)
-                _judge(piece, plan, best, rounding_of(piece))
-            else:
-                best = _search(solver, piece, plan)
-            theta[span], cost[span], status[span] = best.theta, best.cost, best.status
-        return relabel(problem, theta), cost, status
+    for span, piece, plan in pieces(problem):
+        solver = piece.engine.solver(workers=problem.workers)
+        if piece.rows.longest > LONG:
+            best = _search(solver, sample(piece, LONG, False), plan)
+            best = _descend(solver, piece, best.theta, _POLISHING_PASSES)
+            _judge(piece, plan, best, rounding_of(piece))
+        else:
+            best = _search(solver, piece, plan)
+        theta[span], cost[span], status[span] = best.theta, best.cost, best.status
+    return relabel(problem, theta), cost, status
 
 
 def _search(solver: Solver, problem: Problem, plan: Plan) -> Minima:
     model = problem.engine.model
     if not plan.n_nonlinear and not plan.is_blind:
         zero = np.zeros((problem.rows.count, model.k))
-        theta = solve_linear(solver, problem, zero, plan.is_linear)[0]
+        theta = with_linear_solved(solver, problem, plan, zero)[0]
         return _descend(solver, problem, theta, _POLISHING_PASSES)
-    wide = sample(problem, WIDE, takes_medians(plan))
+    wide = sample(problem, WIDE, plan.takes_medians)
     best, is_settled = _round(solver, problem, wide, plan, 0, response_of(wide), hints_of(problem))
-    if is_rugged(problem, plan):
+    if plan.is_rugged:
         is_settled[:] = False
     is_settled &= _fits_well(solver, problem, wide, best)
     if not problem.is_started and all(is_settled.tolist()) and all(best.cost.tolist()):
@@ -130,7 +138,7 @@ def _persist(
 ) -> None:  # fmt: skip
     """Further rounds, for as long as they gain something or the residuals show a pattern."""
     engine = problem.engine
-    for level in range(1, n_levels(problem, plan)):
+    for level in range(1, n_levels(plan)):
         active = active[~(best.cost[active] <= floor[active])]
         if not len(active):
             return
@@ -141,7 +149,7 @@ def _persist(
         hints = theta if plan.n_parts > 1 else None
         found = _round(solver, part, sampled, plan, level, signal, hints)[0]
         has_leapt = best.improve(active, found, floor[active])
-        has_more_rows = sampled.lengths > effort_of(problem, plan, level).rows
+        has_more_rows = sampled.lengths > effort_of(plan, level).rows
         has_pattern = has_serial_pattern(sampled, best.theta[active])
         may_miss = has_pattern & (has_more_rows | (plan.n_parts > 1))
         active = active[has_leapt | may_miss | (level < plan.n_parts - 1 and not plan.is_blind)]
@@ -150,7 +158,7 @@ def _persist(
 def _judge(problem: Problem, plan: Plan, best: Minima, floor: Floats) -> None:
     """Corrects the statuses that the end of one descent cannot get right."""
     mark_collapsed(problem, plan, best.theta, best.status)
-    is_exact = (best.status == Status.CONVERGED) & (best.cost <= _NEARLY_EXACT * floor)
+    is_exact = (best.status == _CONVERGED) & (best.cost <= _NEARLY_EXACT * floor)
     mark_spurious(problem, plan, best.theta, best.status, np.flatnonzero(is_exact))
 
 
@@ -164,8 +172,8 @@ def _round(
     hints: Floats | None,
 ) -> tuple[Minima, Flags]:
     """The best that a round finds, and whether several of its descents ended there."""
-    effort = effort_of(problem, plan, level)
-    narrow = sample(wide, effort.rows, takes_medians(plan))
+    effort = effort_of(plan, level)
+    narrow = sample(wide, effort.rows, plan.takes_medians)
     theta = draw(wide, plan, signal, effort.shape, level, hints)
     theta = shortlist(solver, narrow, plan, theta, effort.descents)
     theta, cost = descend_roughly(solver, narrow, theta, effort.passes)
@@ -176,9 +184,7 @@ def _round(
         if min(n_tied.tolist()) == effort.descents:
             break
         runner_up, its_cost, _ = winners(theta, cost, effort.descents)
-        is_close = np.where(
-            best.status == Status.CONVERGED, its_cost < 2 * least, its_cost < np.inf
-        )
+        is_close = np.where(best.status == _CONVERGED, its_cost < 2 * least, its_cost < np.inf)
         close = is_close.nonzero()[0]
         if not len(close):
             break
@@ -199,7 +205,7 @@ def _descend(solver: Solver, problem: Problem, theta: Floats, passes: int) -> Mi
 def _fits_well(solver: Solver, problem: Problem, wide: Problem, best: Minima) -> Flags:
     status = best.status.copy()
     flag_poor_fits(solver, problem.rows, best.cost, status)
-    is_good: Flags = (status == Status.CONVERGED) & ~has_serial_pattern(wide, best.theta)
+    is_good: Flags = (status == _CONVERGED) & ~has_serial_pattern(wide, best.theta)
     return is_good
 
 
@@ -207,11 +213,11 @@ def _near_start(
     solver: Solver, problem: Problem, wide: Problem, plan: Plan, start: Floats
 ) -> Minima:
     """The best of the start's variants, which have its rates shrunk or grown."""
-    effort, k = effort_of(problem, plan, 1), problem.engine.model.k
+    effort, k = effort_of(plan, 1), problem.engine.model.k
     exponents = 2 * chances(k, 32, 0).T.copy() - 1
     exponents[:9] = np.arange(-4, 5)[:, None]
     theta = np.where(plan.is_linear, 0, start[:, None] * 4.0**exponents).reshape(-1, k)
-    narrow = sample(wide, effort.rows, takes_medians(plan))
+    narrow = sample(wide, effort.rows, plan.takes_medians)
     theta, cost = descend_roughly(
         solver, narrow, shortlist(solver, narrow, plan, theta, 4), effort.passes
     )
@@ -225,7 +231,5 @@ def _doubt_signs(problem: Problem, plan: Plan, start: Floats, plain: Minima, bes
     """
     is_flipped = (~plan.is_linear & (best.theta * start < 0)).any(axis=1)
     variance = best.cost / np.maximum(problem.lengths - problem.n_free, 1)
-    is_doubtful = (
-        is_flipped & (plain.status != Status.CONVERGED) & (plain.cost - best.cost < variance)
-    )
-    best.status[is_doubtful & (best.status == Status.CONVERGED)] = Status.UNIDENTIFIED
+    is_doubtful = is_flipped & (plain.status != _CONVERGED) & (plain.cost - best.cost < variance)
+    best.status[is_doubtful & (best.status == _CONVERGED)] = Status.UNIDENTIFIED
