@@ -8,10 +8,11 @@ from momfit._estimators.method import Estimate, Method
 from momfit._kernels.adequacy import find_exact_fits
 from momfit._parallel import spread
 from momfit._progress import Progress
-from momfit._solvers.pieces import in_pieces
+from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
+from momfit._starts.runaways import silent_parameters
 from momfit._status import Status
-from momfit._typing import Floats, Integers
+from momfit._typing import Integers
 
 # Small enough to balance threads and to stay in cache, large enough to hide Python's steering.
 _ROWS_PER_PIECE = 200_000
@@ -53,29 +54,8 @@ def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> 
 
 
 def _mark_silent(problem: Problem, estimate: Estimate, exact: Integers) -> None:
-    """Finds the parameters that an exact fit leaves with no say, such as a flat decay's rate.
-
-    An amplitude of 1e-17 gives them a slope, and zero residuals then a standard error of zero.
-    But rounding could hide a move that changes that slope beyond recognition.
-    """
-    engine = problem.engine
-
-    def silent(part: Problem, index: Integers) -> Floats:
-        theta = estimate.theta[exact[index]]
-        jacobian = engine.jacobian(part.rows, theta)
-        sizes = part.totals(np.square(jacobian))
-        flags = np.zeros(theta.shape)
-        for i in np.flatnonzero(~np.frombuffer(engine.model.is_linear, bool)):
-            reach = 1e-13 * np.sqrt(sizes[-1] / sizes[i])
-            if (reach > 1e-9 * np.abs(theta[:, i])).any():
-                moved = theta + np.outer(reach, np.arange(len(theta.T)) == i)
-                change = engine.jacobian(part.rows, moved)[i] - jacobian[i]
-                flags[:, i] = ~(part.totals(np.square(change)) <= 1e-4 * sizes[i])
-        return flags
-
     is_silent = np.zeros(estimate.theta.shape, bool)
-    with np.errstate(all="ignore"):
-        is_silent[exact] = in_pieces(problem.take(exact), silent)
+    is_silent[exact] = silent_parameters(problem.take(exact), estimate.theta[exact])
     is_silent &= ~problem.on_bound(estimate.theta) & _HAS_ESTIMATE[estimate.status][:, None]
     if is_silent.any():
         estimate.status[is_silent.any(axis=1)] = Status.UNIDENTIFIED
@@ -83,17 +63,14 @@ def _mark_silent(problem: Problem, estimate: Estimate, exact: Integers) -> None:
 
 
 def _on_threads(method: Method, problem: Problem, eligible: Integers, progress: bool) -> Estimate:
-    rows = problem.rows
-    n_pieces = max(rows.total // _ROWS_PER_PIECE, 1)
-    if problem.workers > 1:
-        n_pieces = max(n_pieces, 4) * problem.workers
-    n_pieces = max(1, min(len(eligible), max(n_pieces, _PROGRESS_PIECES * progress)))
-    ends = [len(eligible) * piece // n_pieces for piece in range(n_pieces + 1)]
+    rows, lengths = problem.rows, problem.lengths[eligible]
+    fewest = max(4 * problem.workers * (problem.workers > 1), _PROGRESS_PIECES * progress, 1)
+    spans = cut(lengths, min(_ROWS_PER_PIECE, max(lengths.sum(), 1) / fewest))
     serial = replace(problem, workers=1)
     parts: dict[int, tuple[slice | Integers, Estimate]] = {}
 
     def run(piece: int) -> None:
-        span = slice(ends[piece], ends[piece + 1])
+        span = spans[piece]
         index = span if len(eligible) == rows.count else eligible[span]
         parts[piece] = index, method.estimate(serial.take(index))
         # A piece of one series may carry a warning for `fit`, which a batch does not give.
@@ -101,5 +78,5 @@ def _on_threads(method: Method, problem: Problem, eligible: Integers, progress: 
         shown.advance(span.stop - span.start)
 
     with Progress("Fitting series", len(eligible), progress) as shown:
-        spread(run, n_pieces, problem.workers)
+        spread(run, len(spans), problem.workers)
     return Estimate.gather(rows.count, list(parts.values()))

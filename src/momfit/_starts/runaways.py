@@ -7,6 +7,7 @@ On data without noise, rounding ends such a run early, at a point that passes fo
 import numpy as np
 
 from momfit._kernels.heats import hold_nonlinear
+from momfit._solvers.pieces import in_pieces
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import draw, repeat, response_of, sample
 from momfit._starts.effort import WIDE
@@ -70,6 +71,31 @@ def mark_spurious(
     lower, upper = (bounds[:, None, shapes] for bounds in part.bounds())
     is_new &= (lower <= values) & (values <= upper) & (lower < upper)
     status[at[(is_new & (after <= allowed)).any(axis=(1, 2))]] = Status.DIVERGED
+
+
+def silent_parameters(problem: Problem, exact: Floats) -> Floats:
+    """Flags for the parameters that exact fits leave with no say, such as a flat decay's rate.
+
+    An amplitude of 1e-17 gives them a slope, and zero residuals then a standard error of zero.
+    But rounding could hide a move that changes that slope beyond recognition. Unlike a spurious
+    fit, this one is where its start led, and its other parameters stand.
+    """
+    engine = problem.engine
+
+    def silent(part: Problem, index: Integers) -> Floats:
+        theta = exact[index]
+        jacobian = engine.jacobian(part.rows, theta)
+        sizes = part.totals(np.square(jacobian))
+        flags = np.zeros(theta.shape)
+        for i in np.flatnonzero(~np.frombuffer(engine.model.is_linear, bool)):
+            reach = 1e-13 * np.sqrt(sizes[-1] / sizes[i])
+            if (reach > 1e-9 * np.abs(theta[:, i])).any():
+                moved = theta + np.outer(reach, np.arange(len(theta.T)) == i)
+                change = engine.jacobian(part.rows, moved)[i] - jacobian[i]
+                flags[:, i] = ~(part.totals(np.square(change)) <= 1e-4 * sizes[i])
+        return flags
+
+    return in_pieces(problem, silent)
 
 
 def rounding_of(problem: Problem) -> Floats:
