@@ -50,12 +50,36 @@ def test_every_form_gives_the_clean_result(read, content, options):
 def test_floats_round_trip(read):
     rng = np.random.default_rng(0)
     values = (rng.normal(size=500) * 10.0 ** rng.integers(-320, 300, 500)).tolist()
+    assert read(f"x,y\n1,{1.25e-20:.22f}")["y"] == 1.25e-20
     assert read("x,y\n" + "".join(f"1,{value!r}\n" for value in values))["y"].tolist() == values
 
 
 def test_labels_stay_text(read):
     columns = read("x,y,id\n1,1,NA\n1,1,007\n1,1,7\n1,1,\n", labels=["id"])
-    assert columns["id"].tolist() == ["NA", "007", "7", None]
+    np.testing.assert_equal(columns["id"].tolist(), ["NA", "007", "7", np.nan])
+    for labels in (["007", "7"], ["1.0", "1.00"], ["True", "true"]):
+        rows = "".join(f"1,1,{label}\n" for label in labels)
+        assert read("x,y,id\n" + rows, labels=["id"])["id"].tolist() == labels
+
+
+@pytest.mark.parametrize("last_row", ["", ",,,\n"])
+def test_a_blank_row_changes_no_column(read, last_row):
+    """It makes the reader look at each cell, which a plain file is spared."""
+    rows = "x,y,id,note\n1,NaN,10,é\n+2,.5,9 ,\n12345678901234567,1e-320,\n4, 0.1 ,9,b\n"
+    columns = read(rows + last_row, labels=["id"])
+    np.testing.assert_equal(columns["x"], [1, 2, 12345678901234567.0, 4])
+    np.testing.assert_equal(columns["y"], [np.nan, 0.5, 1e-320, 0.1])
+    np.testing.assert_equal(columns["id"].tolist(), [10, 9, np.nan, 9])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("1,2,5", " has 3 cells"), ("1,True", ", column 'y'"), ("1,n.d.", ", column 'y'")],
+)
+def test_a_fault_far_down_has_its_line(read, row, message):
+    above = 2**18  # where pandas starts its second chunk
+    with pytest.raises(ValueError, match=f"line {above + 2}{message}"):
+        read("x,y\n" + "1,2\n" * above + row)
 
 
 def test_an_observation_may_be_called_total(read):
@@ -90,6 +114,8 @@ def test_the_caller_chooses_from_the_header(read):
         ("x,y,y\n1,2,3\n", {}, "2 columns named 'y'"),
         ('\nx,y,z\n1,2,"a\nb"\n\n2,<0.1,\n', {}, "line 6, column 'y': '<0.1' is not"),
         *((f"x,y\n1,{cell}\n", {}, "not a finite") for cell in ["1_2", "inf", "1e999", "5%"]),
+        ("x,y\n1,True\n", {}, "not a finite"),
+        ("x,y\n1,2\x005\n", {}, "null characters"),
         ("x,y\n2024-01-02,1\n", {}, "date.*elapsed"),
         ('x,y\n1,"2\n', {}, "never closed"),
         ("x,y,µ\n1,2,3\n".encode("cp1252"), {}, "--encoding"),

@@ -15,7 +15,8 @@ from momfit._distributed.arguments import narrowed
 from momfit._estimators import METHODS, MOM, NLS, Method
 from momfit._expressions import parse
 from momfit._extras import import_extra
-from momfit._inputs.files import Columns, Needed, read_table
+from momfit._inputs.delimited import Columns, Needed
+from momfit._inputs.files import read_table
 from momfit._models.family import FAMILIES
 from momfit._presenting.comparison import Comparison, describe_failures, fit_each
 from momfit._presenting.figures import plot_batches
@@ -126,7 +127,6 @@ def _arguments(options: Namespace, methods: Iterable[Method]) -> dict[str, Any]:
 
     labels = [name for name in (options.by, options.groups) if isinstance(name, str)]
     data = read_file(options.file, options, needed, labels)
-    data |= {name: _as_integers(data[name]) for name in labels}
     given = {name: getattr(options, name) for name in ("start", "bounds", "fixed", "workers")}
     return {"model": model, "data": data, "rng": options.seed, **rows, **given}
 
@@ -138,16 +138,6 @@ def read_file(path: str, options: Namespace, needed: Needed, labels: Sequence[st
             path, needed=needed, labels=labels, separator=options.sep, decimal=options.decimal,
             encoding=options.encoding, skip_rows=options.skip_rows,
         )  # fmt: skip
-
-
-def _as_integers(labels: Any) -> Any:
-    """Labels that all spell whole numbers sort as those. One such as 007 keeps them all text."""
-    if labels.dtype != object:
-        return labels
-    distinct = set(labels.tolist()) - {None}
-    if not all(isinstance(s, str) and re.fullmatch(r"0|-?[1-9][0-9]{0,14}", s) for s in distinct):
-        return labels
-    return np.array([label and int(label) for label in labels], object)
 
 
 def _hypothesis(null: dict[str, float]) -> str:

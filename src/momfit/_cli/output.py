@@ -33,7 +33,9 @@ def _finite(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        # A list with a value for each row would take a call for each.
+        is_plain = set(map(type, value)) <= {float, int, bool} and math.isfinite(sum(value))
+        return value if is_plain else [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

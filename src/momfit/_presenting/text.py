@@ -43,12 +43,15 @@ class Summary(str):
 
 def printable(text: object) -> str:
     """One line that cannot steer a terminal: other characters are spelt as Python escapes."""
+    text = str(text)
+    if text.isprintable():
+        return text
     return "".join(
         ascii(letter)[1:-1]
         if unicodedata.category(letter) in _UNPRINTABLE
         or unicodedata.bidirectional(letter) in _REORDERING
         else letter
-        for letter in str(text)
+        for letter in text
     )
 
 
@@ -74,6 +77,8 @@ def counted(count: int, noun: str) -> str:
 
 def _width(text: str) -> int:
     """In a terminal's cells, of which a Chinese character takes two and an accent none."""
+    if text.isascii():
+        return len(text)
     return sum(
         0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
         for letter in text

@@ -96,7 +96,7 @@ class Labelling:
 
 
 def _longest_series(problem: Problem, rows: Integers) -> Problem:
-    return problem.select_rows(problem.lengths.argmax(keepdims=True), rows[None])
+    return problem.select_rows(problem.lengths.argmax(0, keepdims=True), rows[None])
 
 
 def _squares(values: Floats) -> Floats:
