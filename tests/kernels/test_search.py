@@ -3,7 +3,8 @@ import pytest
 
 from momfit._kernels.heats import find_doubtful, most_followed, reaches
 from momfit._kernels.rows import end_to_end
-from momfit._kernels.search import subset_rows, without_spikes
+from momfit._kernels.search import subset_rows, without_extremes, without_spikes
+from momfit._kernels.waves import draw_frequencies
 
 LENGTHS = np.array([7, 1, 40, 2, 3])
 SERIES = [np.random.default_rng(n).standard_cauchy(n) for n in LENGTHS]
@@ -26,6 +27,20 @@ def test_a_value_is_held_between_its_neighbours():
     assert without_spikes(end_to_end((y,), LENGTHS[:1]), y).tolist() == [2, 2, 2, 4, 5, 4, 4]
     alone = [without_spikes(end_to_end((y,), np.array([len(y)])), y) for y in SERIES]
     np.testing.assert_array_equal(without_spikes(ROWS, FLAT), np.concatenate(alone))
+
+
+def test_extremes_are_held_to_the_next():
+    cuts = [min(1, (len(y) - 1) // 2) for y in SERIES]
+    expected = [y.clip(*np.sort(y)[[cut, -1 - cut]]) for y, cut in zip(SERIES, cuts, strict=True)]
+    np.testing.assert_array_equal(without_extremes(ROWS, FLAT), np.concatenate(expected))
+
+
+def test_frequencies_come_by_strength():
+    x = np.r_[np.linspace(5, 15, 200), np.random.default_rng(0).uniform(0, 10, 300), 1.0]
+    y = 3 * np.sin(20 * x) + 2 * np.cos(7 * x) + 10 * x
+    rows = end_to_end((x, y), np.array([200, 300, 1]))
+    found = draw_frequencies(rows, 0, y, np.array([[0.1, 0.55]]))
+    np.testing.assert_allclose(found[0, :4], [20, 7, 20, 7], atol=0.15)
 
 
 def test_reaches_match_a_sort(residuals):

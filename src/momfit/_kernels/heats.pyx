@@ -254,17 +254,21 @@ cdef bint is_evident(
     if not 0 < typical < INFINITY or is_serial(residuals, n, 3 * typical):
         return False
     cdef double level = select(<double*>memcpy(scratch, y, 8 * n), n, n // 2), far = 6 * typical
-    cdef Py_ssize_t i, run = 0, n_far = 0, n_telling = 0
+    cdef double height, gain = 0
+    cdef Py_ssize_t i, run = 0, n_far = 0, lean = 0
     for i in range(n):
         if fabs(residuals[i]) <= far:
-            n_telling += fabs(y[i] - level) * (1 if weight == NULL else weight[i]) > 1.5 * far
+            height = min(fabs(y[i] - level) * (1 if weight == NULL else weight[i]), far)
+            gain += height * height - residuals[i] * residuals[i]
+            lean += 1 if residuals[i] > 0 else -1
             run = 0
             continue
         n_far += 1
         run = run + 1 if run and (residuals[i] > 0) == (residuals[i - 1] > 0) else 1
         if run == (2 if n < 64 else 3) or residuals[i] != residuals[i]:
             return False
-    return n_far <= most_far and n_telling >= 2 * k
+    # A curve that runs between the rows and a cloud of outliers has most rows on one side.
+    return n_far <= most_far and lean * lean <= 4 * n and gain >= (2 * k + 2 + n_far) * far * far
 
 
 def find_doubtful(
@@ -272,8 +276,8 @@ def find_doubtful(
 ):
     """A list of the sorted series that might be better described by quite another curve.
 
-    In the others, the curve meets all but scattered rows and leaves no pattern, and of the rows
-    that it meets, more stand out from a flat line than it could have picked up by chance.
+    In the others, the curve meets all but scattered rows and leaves no pattern, and it gains more
+    over a flat line than it could by passing through a few outliers.
     """
     if not (0 <= response < rows.series.n_columns > weight and k >= 0) or (
         rows.count and rows.shortest == 0

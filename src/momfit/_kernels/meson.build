@@ -14,7 +14,8 @@ fs = import('fs')
 modules = [
   'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'gauss_newton', 'callback',
   'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
-  'search', 'heats', 'likelihood', 'robust_scale', 'sample', 'noise', 'subsets', 'leverage', 'mm',
+  'search', 'heats', 'waves',
+  'likelihood', 'robust_scale', 'sample', 'noise', 'subsets', 'leverage', 'mm',
 ]
 foreach name : modules
   py.extension_module(

@@ -143,6 +143,28 @@ def without_spikes(Rows rows not None, y):
     return result
 
 
+def without_extremes(Rows rows not None, y):
+    """The flat `y` with the highest and the lowest few of each series held to the next."""
+    cdef const double* values = floats_of(y, rows.total)
+    cdef cnp.ndarray result = new_array(cnp.NPY_FLOAT64, rows.total)
+    cdef double* out = <double*>cnp.PyArray_DATA(result)
+    cdef Py_ssize_t index, i, n, cut
+    cdef double low, high
+    with nogil:
+        for index in range(rows.count):
+            n = rows.series.spans[index].length
+            if n == 0:
+                continue
+            cut = min(1 + n // 200, (n - 1) // 2)
+            high = select(<double*>memcpy(out, values, 8 * n), n, n - 1 - cut)
+            low = select(out, n - cut, cut)
+            for i in range(n):
+                out[i] = min(max(values[i], low), high)
+            values += n
+            out += n
+    return result
+
+
 cdef Py_ssize_t notable(const double* cumulative, Py_ssize_t n, double fraction) noexcept nogil:
     cdef Py_ssize_t middle, low = 0, high = n - 1
     while low < high:

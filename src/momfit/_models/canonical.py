@@ -24,6 +24,19 @@ def plain_sine(theta: Floats) -> Floats:
     return theta
 
 
+def mirrored(theta: Floats) -> Floats:
+    """(bottom, top, location, hill, asymmetry): a like curve, with its power on the other end.
+
+    It has the same midpoint and the same slope there, and leans the same way.
+    """
+    bottom, top, location, hill, asymmetry = theta.T
+    power = 1 / asymmetry
+    odds, new_odds = np.expm1(np.log(2) * power), np.expm1(np.log(2) / power)
+    steepness = -hill * asymmetry * odds / (1 + odds) / (power * new_odds / (1 + new_odds))
+    location = location * odds ** (-1 / hill) * new_odds ** (1 / steepness)
+    return np.stack([top, bottom, location, steepness, power], axis=1)
+
+
 def ordered_units(n_variables: int, theta: Floats) -> Floats:
     """(offset, then weight, bias and slopes for each unit): first slopes positive and falling."""
     width = n_variables + 2

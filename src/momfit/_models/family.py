@@ -29,6 +29,8 @@ class Family:
     canonical: Floats | Callable[[Floats], Floats] | None = field(default=None, compare=False)
     mom_refusal: str | None = None  # why a median of its parameters means nothing
     has_rival_minima: bool = False  # so that one round of a search is not enough
+    # From the parameters of one minimum, a start for the other, where there are always two.
+    twin: Callable[[Floats], Floats] | None = field(default=None, compare=False)
     is_redundant: bool = False  # its parameters may drift for ever while its curve stays put
 
     def __repr__(self) -> str:
@@ -85,7 +87,7 @@ FAMILIES = {
         ),
         Family("log_logistic4", _LOG_LOGISTIC.format("ec50"), canonical=forms.TOP_ABOVE_BOTTOM),
         Family(
-            "log_logistic5", _LOG_LOGISTIC.format("location") + "**asymmetry", has_rival_minima=True
+            "log_logistic5", _LOG_LOGISTIC.format("location") + "**asymmetry", twin=forms.mirrored
         ),
         Family("gompertz", "asymptote*exp(-exp(-rate*(x - inflection)))"),
         Family("weibull", "asymptote - drop*exp(-(x/scale)**shape)"),

@@ -16,10 +16,10 @@ from momfit._kernels.heats import (
 from momfit._kernels.rows import Rows
 from momfit._kernels.search import draw_candidates, sample_rows
 from momfit._kernels.solver import Solver
+from momfit._kernels.waves import draw_frequencies
 from momfit._solvers.problem import Problem
 from momfit._starts.opaque import find_linear
 from momfit._starts.plan import Plan, plan_for
-from momfit._starts.waves import draw_frequencies
 from momfit._typing import Flags, Floats
 
 _NO_PARAMETERS = np.empty(0)
@@ -110,7 +110,7 @@ def draw(
     placing, tuning, common = _chance_columns(plan.n_parts, plan.n_chances, draws, level)
     frequencies, settings = None, _NO_PARAMETERS
     if plan.wave_variable is not None:
-        frequencies = draw_frequencies(problem, plan.wave_variable, signal, tuning)
+        frequencies = draw_frequencies(problem.rows, plan.wave_variable, signal, tuning)
     if is_constrained:
         common = np.concatenate([common, _keeping(plan.n_parts, draws, heats, level)])
         settings = np.empty((problem.rows.count, 3, len(plan.roles)))

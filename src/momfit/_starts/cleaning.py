@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from momfit._kernels.search import without_spikes
+from momfit._kernels.search import without_extremes, without_spikes
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import response_of, with_rows
 from momfit._starts.plan import Plan
@@ -20,19 +20,10 @@ def cleaned(problem: Problem, plan: Plan, level: int) -> Problem:
     elif plan.takes_medians:
         y = without_spikes(problem.rows, y)
     else:
-        y = _without_extremes(problem, y)
+        y = without_extremes(problem.rows, y)  # its neighbours say nothing of a row
     columns = list(problem.rows.columns)
     columns[problem.engine.response] = y
     return with_rows(problem, problem.rows.with_columns(tuple(columns), problem.rows.shared))
-
-
-def _without_extremes(problem: Problem, y: Floats) -> Floats:
-    """For rows whose neighbours say nothing of them."""
-    lengths = problem.lengths
-    ordered, series = np.sort(problem.by_series(y)), np.arange(len(lengths))
-    cut = np.minimum(1 + lengths // 200, (lengths - 1) // 2)
-    low, high = (ordered[series, i].repeat(lengths) for i in (cut, lengths - 1 - cut))
-    return np.minimum(np.maximum(y, low), high)
 
 
 def _envelope(problem: Problem, y: Floats, level: int) -> Floats:

@@ -62,7 +62,7 @@ class Minima:
     def take(self, index: Integers | Flags) -> "Minima":
         return Minima(self.theta[index], self.cost[index], self.status[index])
 
-    def improve(self, index: Integers, other: "Minima", floor: Floats) -> Flags:
+    def improve(self, index: Integers, other: "Minima", floor: Floats | float) -> Flags:
         """Takes what is better from `other`, and tells where that was more than polish.
 
         Costs below `floor` are rounding errors, and count as equal.
@@ -101,6 +101,10 @@ def _search(solver: Solver, problem: Problem, plan: Plan) -> Minima:
         return _descend(solver, problem, theta, _POLISHING_PASSES)
     wide = sample(problem, WIDE, plan.takes_medians)
     best, is_settled = _round(solver, problem, wide, plan, 0, response_of(wide), hints_of(problem))
+    if model.family is not None and model.family.twin is not None:
+        twin = _descend(solver, problem, model.family.twin(best.theta), _POLISHING_PASSES)
+        best.improve(np.arange(len(twin.cost)), twin, 0.0)
+        is_settled |= twin.status == _CONVERGED  # descents that are split between them disagree
     if plan.is_rugged:
         is_settled[:] = False
     is_settled &= _fits_well(solver, problem, wide, best)
@@ -189,7 +193,7 @@ def _round(
         if not len(close):
             break
         rival = _descend(solver, problem.take(close), runner_up[close], _POLISHING_PASSES)
-        best.improve(close, rival, np.zeros(len(close)))
+        best.improve(close, rival, 0.0)
     return best, n_tied >= 3
 
 
