@@ -61,9 +61,11 @@ class CurveRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` is 1/sigma**2. A row of weight zero is left out."""
+        is_ready = _is_ready(X, 2) and _is_ready(y, 1) and len(X) == len(y) > 1
         X, y = _validation.validate_data(
-            self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2
-        )
+            self, X, y, skip_check_array=is_ready, dtype=np.float64, y_numeric=True,
+            ensure_min_samples=2,
+        )  # fmt: skip
         rng = self.random_state
         if isinstance(rng, np.random.RandomState):
             rng = rng.randint(2**31)
@@ -79,7 +81,9 @@ class CurveRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore
     def predict(self, X: Any) -> Floats:
         """The curve at each row of X."""
         _validation.check_is_fitted(self, "result_")
-        X = _validation.validate_data(self, X, dtype=np.float64, reset=False)
+        X = _validation.validate_data(
+            self, X, reset=False, skip_check_array=_is_ready(X, 2), dtype=np.float64
+        )
         return self.result_.predict(self._variables(X))
 
     def _variables(self, X: Floats) -> Any:
@@ -130,6 +134,12 @@ class CurveRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore
         # How well it predicts arbitrary data is up to the model that it is given.
         tags.regressor_tags.poor_score = True
         return tags
+
+
+def _is_ready(values: Any, ndim: int) -> bool:
+    """Whether it needs none of scikit-learn's checks, which take as long as ten small fits."""
+    is_floats = type(values) is np.ndarray and values.dtype == np.float64
+    return is_floats and values.ndim == ndim and values.size > 0 and bool(np.isfinite(values).all())
 
 
 def _sigma(sample_weight: Any, n_rows: int) -> Floats | None:

@@ -6,7 +6,7 @@ from momfit._studies.splits import Splits
 
 def all_splits(splits):
     for block in splits.blocks():
-        fitted, held = splits.rows(block)
+        fitted, held = block.rows()
         yield from zip(np.repeat(block.repeats, len(block.firsts)), fitted, held, strict=True)
 
 

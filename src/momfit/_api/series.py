@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from momfit._inputs import number_labels
+from momfit._inputs.labels import number_labels, order_by
+from momfit._inputs.numbers import private_empty
 from momfit._kernels.rows import Rows, end_to_end, rectangular
 from momfit._typing import Flags, Floats
 
@@ -66,13 +67,13 @@ def labelled_series(rows: Rows, labels: Any) -> tuple[Rows, NDArray[Any]]:
     codes, distinct = number_labels(labels, "by", order="appearance")
     if len(codes) != rows.total:
         raise _mismatch("by", codes.shape, "the response", (rows.total,))
-    lengths = np.bincount(codes + 1, minlength=len(distinct) + 1)
+    codes += 1
+    lengths = np.bincount(codes, minlength=len(distinct) + 1)
     columns = rows.columns
     if lengths[0] or (codes[1:] < codes[:-1]).any():
-        # NumPy sorts 16-bit integers by radix, in linear time.
-        keys = codes.astype(np.int16) if len(distinct) < 2**15 else codes
-        order = np.argsort(keys, kind="stable")[lengths[0] :]
-        columns = tuple([values[order] for values in columns])
+        order = order_by(codes, len(lengths))[lengths[0] :]
+        # In its default mode, take would fill a temporary array first.
+        columns = tuple([c.take(order, 0, private_empty(order.shape), "clip") for c in columns])
     return end_to_end(columns, lengths[1:]), distinct
 
 

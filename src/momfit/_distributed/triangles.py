@@ -16,6 +16,7 @@ from momfit._distributed.partitions import Reader
 from momfit._estimators import MOM, Estimate
 from momfit._expressions import column, parameter
 from momfit._inference.mom import MOMInference
+from momfit._inputs.labels import order_by
 from momfit._kernels.partition import Partition
 from momfit._kernels.rows import rectangular
 from momfit._models.model import graph_model
@@ -104,8 +105,7 @@ def linearize(reader: Reader, index: int, arrays: list[Any], request: Request) -
         return Sums(triangles, np.zeros(g, np.int64))
     groups = request.dealer.groups(problem)
     counts = np.bincount(groups, minlength=g)
-    # NumPy sorts 16-bit integers by radix, in linear time.
-    order = np.argsort(groups.astype(np.int16) if g < 2**15 else groups, kind="stable")
+    order = order_by(groups, g)
     engine, ends = problem.engine, np.cumsum(counts)
     for group in np.flatnonzero(counts):
         for first in range(ends[group] - counts[group], ends[group], _ROWS_AT_ONCE):

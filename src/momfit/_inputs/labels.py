@@ -55,6 +55,13 @@ def number_labels(
     return codes, distinct
 
 
+def order_by(codes: Integers, count: int) -> Integers:
+    """The rows in the order of their codes, from 0 to below `count`, and else in their own."""
+    # NumPy sorts by radix, in linear time, only integers of up to 16 bits.
+    shifts = range(0, max(count, 1).bit_length(), 16)
+    return np.lexsort([(codes >> shift).astype(np.uint16) for shift in shifts])
+
+
 def _renumber(
     codes: Integers, count: int, order: str, labels_at: Callable[[Integers], NDArray[Any]]
 ) -> tuple[Integers, NDArray[Any]]:

@@ -18,6 +18,14 @@ _SEQUENCES = (list, tuple, range)
 Position = tuple[int, ...]
 
 
+class Private(np.ndarray[Any, Any]):
+    """The `base` of an array that no caller holds, which a result therefore need not copy."""
+
+
+def private_empty(shape: tuple[int, ...]) -> Floats:
+    return Private(shape).view(np.ndarray)
+
+
 def as_numbers(value: object, name: str) -> Floats:
     """Return `value` as a native, aligned, C-contiguous float64 array of the same shape.
 
@@ -29,10 +37,9 @@ def as_numbers(value: object, name: str) -> Floats:
         if flags.c_contiguous and flags.aligned:
             return value
     try:
-        array = _convert(value, name, ())
+        return _convert(value, name, ())
     except OverflowError:
         raise ValueError(f"{name} holds a number too large for float64. Rescale it.") from None
-    return array if array.flags.aligned else array.copy()
 
 
 def _convert(value: Any, name: str, outer: Position) -> Floats:
@@ -80,10 +87,14 @@ def _is_container(kind: type) -> bool:
 def _from_array(array: NDArray[Any], name: str, outer: Position) -> Floats:
     kind = array.dtype.kind
     if kind in "biuf":
-        numbers = np.asarray(array, dtype=np.float64, order="C")
         # The test of the type spares plain arrays the import of numpy.ma.
-        if type(array) is not np.ndarray and np.ma.is_masked(array):
-            numbers = numbers.copy()
+        is_masked = type(array) is not np.ndarray and np.ma.is_masked(array)
+        flags = array.flags
+        if array.dtype == _FLOAT64 and flags.c_contiguous and flags.aligned and not is_masked:
+            return np.asarray(array)
+        numbers = private_empty(array.shape)
+        numbers[...] = array
+        if is_masked:
             numbers[np.ma.getmask(array)] = np.nan
         return numbers
     if array.dtype.names:

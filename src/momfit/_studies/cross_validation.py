@@ -82,7 +82,7 @@ def cross_validate(
     ]
 
     def predict(block: Block) -> tuple[Block, Integers, list[Floats]]:
-        fitted, held = splits.rows(block)
+        fitted, held = block.rows()
         errors = [entrant.errors(fitted, held) for entrant in entrants]
         shown.advance(len(held))
         return block, held, errors
@@ -162,9 +162,10 @@ class _Score:
         self._n_failed += int((~is_good).sum())
         held, errors = held[is_good], errors[is_good]
         shuffles = np.repeat(block.repeats, len(block.firsts))[is_good]
-        np.add.at(self._times, held, 1)
-        np.add.at(self._absolute, held, errors)
-        np.add.at(self._squared, held, np.square(errors))
+        # With flat indices and values of the sums' type, `at` is many times faster.
+        np.add.at(self._times, held.ravel(), 1.0)
+        np.add.at(self._absolute, held.ravel(), errors.ravel())
+        np.add.at(self._squared, held.ravel(), np.square(errors).ravel())
         np.add.at(self._shuffle_times, shuffles, block.size)
         np.add.at(self._shuffle_absolute, shuffles, errors.sum(axis=1))
 

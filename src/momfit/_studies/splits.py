@@ -22,8 +22,17 @@ class Block(NamedTuple):
     """In each of some shuffles, the rows at `size` places from each of `firsts` are held out."""
 
     repeats: range
+    places: Integers  # of each row, in each shuffle
     firsts: range
     size: int
+
+    def rows(self) -> tuple[Integers, Integers]:
+        """Those to fit and those to predict, in their own order, with a row for each split."""
+        places, firsts = self.places[:, None], np.array(self.firsts)[:, None]
+        is_held = (places >= firsts) & (places < firsts + self.size)
+        offsets = np.arange(0, is_held.size, places.shape[-1])[:, None]
+        fitted, held = (np.flatnonzero(s).reshape(len(offsets), -1) for s in (~is_held, is_held))
+        return fitted - offsets, held - offsets
 
 
 @dataclass(frozen=True)
@@ -74,18 +83,11 @@ class Splits:
         step = max(1, most // self.folds)
         for repeat in range(0, self.repeats, step):
             repeats = range(repeat, min(repeat + step, self.repeats))
+            order = np.tile(np.arange(self.n_rows), (len(repeats), 1))
+            places = np.random.default_rng([self.seed, repeat]).permuted(order, axis=1, out=order)
             for firsts in (range(0, edge, small + 1), range(edge, self.n_held, small)):
                 for fold in range(0, len(firsts), most):
-                    yield Block(repeats, firsts[fold : fold + most], firsts.step)
-
-    def rows(self, block: Block) -> tuple[Integers, Integers]:
-        """Those to fit and those to predict, in their own order, with a row for each split."""
-        rng = np.random.default_rng([self.seed, block.repeats.start])
-        order = np.tile(np.arange(self.n_rows), (len(block.repeats), 1, 1))
-        places, firsts = rng.permuted(order, axis=2), np.array(block.firsts)[:, None]
-        is_held = ((places >= firsts) & (places < firsts + block.size)).reshape(-1, self.n_rows)
-        fitted, held = (np.nonzero(side)[1] for side in (~is_held, is_held))
-        return fitted.reshape(len(is_held), -1), held.reshape(len(is_held), -1)
+                    yield Block(repeats, places, firsts[fold : fold + most], firsts.step)
 
 
 def _read_test_size(test_size: Any, n_rows: int) -> int:
