@@ -110,6 +110,7 @@ def test_the_caller_chooses_from_the_header(read):
         ("Title\n" + CLEAN, {}, "--skip-rows"),
         ("Title,\n" + CLEAN, {}, "no column 'x'.*--skip-rows"),
         ("x y\n1 2\n", {}, "no column 'x'.*--sep"),
+        ("x y z\n1 2 3\n4 6\n", {"separator": " "}, "line 3 has too few cells"),
         ("X,y\n1,2\n", {}, "Did you mean 'X'"),
         ("x,y,y\n1,2,3\n", {}, "2 columns named 'y'"),
         ('\nx,y,z\n1,2,"a\nb"\n\n2,<0.1,\n', {}, "line 6, column 'y': '<0.1' is not"),

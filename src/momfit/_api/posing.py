@@ -85,7 +85,7 @@ def pose(
         rows = single_series(columns, names, response)
 
     first, is_started, lower, upper, n_free = read_parameters(
-        sources.model.names, start, bounds, fixed, origin.shape
+        sources.model.names, start, bounds, fixed, origin.shape, origin.labels
     )
     is_weighted = sigma is not None
     engine: Engine

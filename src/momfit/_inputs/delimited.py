@@ -87,11 +87,15 @@ class _Sheet:
     lines_above: int
     separator: str
 
+    @property
+    def is_spaced(self) -> bool:
+        return self.separator == " "
+
     def read(self, **options: Any) -> Any:
         import pandas as pd
 
         self.stream.seek(self.start)
-        separator = r"\s+" if self.separator == " " else self.separator
+        separator = r"\s+" if self.is_spaced else self.separator
         try:
             return pd.read_csv(self.stream, sep=separator, skipinitialspace=True, **options)
         except pd.errors.ParserError as error:
@@ -147,7 +151,7 @@ def _place(name: str, names: tuple[str, ...]) -> int:
 def _read_plain(
     sheet: _Sheet, width: int, numbers: Places, texts: Places, decimal: str
 ) -> Columns | None:
-    """None if a cell needs a closer look, or if a row may be blank or hold totals."""
+    """None if a cell needs a closer look, or if a row may be blank, be short or hold totals."""
     import pandas as pd
 
     # With usecols, pandas would accept rows that are too long. So other columns keep one byte.
@@ -169,7 +173,8 @@ def _read_plain(
         if np.isinf(values).any() or _ends_in_sum(values):
             return None
         is_blank &= np.isnan(values)
-    if is_blank.any():
+    last = frame[width - 1]
+    if is_blank.any() or (sheet.is_spaced and (last.isna() | last.isin(["", b""])).any()):
         return None
     return columns | {name: _labels(frame[place]) for name, place in texts.items()}
 
@@ -184,6 +189,11 @@ class _Cells:
         self._rows = np.flatnonzero((self._grid[1:] != "").any(axis=1)) + 1
         if not len(self._rows):
             raise _no_rows(names)
+        if sheet.is_spaced and (is_short := self._grid[self._rows, -1] == "").any():
+            raise ValueError(
+                f"line {self.line(int(is_short.argmax()))} has too few cells, and spaces do not "
+                "show which is missing. Write NA in its place."
+            )
         self.last_row: list[str] = self._grid[self._rows[-1]].tolist()
 
     def column(self, place: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from momfit._inputs.libraries import is_from
 from momfit._inputs.messages import brief
 from momfit._inputs.numbers import as_numbers
 from momfit._typing import Floats
@@ -18,11 +19,13 @@ _SEQUENCES = (list, tuple)
 
 
 def read_parameters(
-    names: tuple[str, ...], start: Any, bounds: Any, fixed: Any, shape: Shape | None
-) -> tuple[Floats, bool, Floats | None, Floats | None, int]:
+    names: tuple[str, ...], start: Any, bounds: Any, fixed: Any, shape: Shape | None,
+    labels: Any = None,
+) -> tuple[Floats, bool, Floats | None, Floats | None, int]:  # fmt: skip
     """The start, whether it is complete, the bounds, and how many parameters are free.
 
     `shape` is that of a batch, whose series may each have their own values, or None for one fit.
+    `labels` are those of its series, if they have any.
     """
     if bounds is None and fixed is None:
         # The usual calls, in a loop: no start, or plain numbers for every parameter.
@@ -41,6 +44,10 @@ def read_parameters(
         ):
             return np.array(plain, np.float64), True, None, None, len(names)
 
+    if labels is not None:
+        start = _by_label(start, "start", labels)
+        bounds = _by_label(bounds, "bounds", labels)
+        fixed = _by_label(fixed, "fixed", labels)
     held = dict(_by_name(fixed, "fixed", names, "{'c': 0.0}"))
     firsts = _start_values(start, names, held, shape)
     lows: dict[int, Any] = {}
@@ -98,10 +105,35 @@ def _by_name(
             yield names.index(name), mapping[name]
 
 
+def _by_label(given: Any, argument: str, labels: Any) -> Any:
+    """The same argument, with the values of each pandas Series in the order of the labels."""
+
+    def ordered(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [ordered(part) for part in value]
+        if not is_from(value, "pandas", "Series") or (
+            is_from(value.index, "pandas", "RangeIndex") and value.index.name is None
+        ):
+            return value
+        places = value.index.get_indexer(labels) if value.index.is_unique else np.full(1, -1)
+        if (places < 0).any():
+            raise ValueError(
+                f"{argument} has a Series with no single value for {brief(labels[places.argmin()])}"
+                ". Index it by the labels of by, or pass an array in the order of the series."
+            )
+        return value.iloc[places]
+
+    if hasattr(given, "keys"):
+        return {name: ordered(given[name]) for name in list(given.keys())}
+    return ordered(given)
+
+
 def read_values(
-    mapping: Any, argument: str, names: tuple[str, ...], shape: Shape | None
+    mapping: Any, argument: str, names: tuple[str, ...], shape: Shape | None, labels: Any
 ) -> tuple[list[int], Floats]:
     """The indices of the parameters in a mapping, and their finite values for each series."""
+    if labels is not None:
+        mapping = _by_label(mapping, argument, labels)
     given = dict(sorted(_by_name(mapping, argument, names, f"{{{names[0]!r}: 1.0}}")))
     values = _table(given, 0.0, argument, names, shape)
     if not given or not np.isfinite(values).all():

@@ -203,7 +203,8 @@ class BaseResult(Generic[Value]):
         The default `calibration` is the method's own, and the one that best holds its level.
         "chi2" is the large-sample one, for MOM and EL.
         """
-        indices, values = read_values(null, "null", self.names, self._origin.shape)
+        origin = self._origin
+        indices, values = read_values(null, "null", self.names, origin.shape, origin.labels)
         return self._test_result(self._inference.test(indices, values, calibration))
 
     def derive(self, function: str, confidence_level: float = 0.95) -> Derived[Value]:

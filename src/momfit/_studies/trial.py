@@ -104,6 +104,8 @@ class Trial:
         )  # fmt: skip
         if origin.is_invalid is not None and origin.is_invalid.any():
             raise ValueError("An infinite x or y was drawn. Keep noise and outliers finite.")
+        if not problem.rows.total:
+            raise ValueError("Every y drawn is missing. Check the noise, or the response.")
         names = list(problem.engine.model.names)
         if names != list(self.truth):
             raise ValueError(
