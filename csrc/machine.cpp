@@ -1,13 +1,12 @@
 // One machine. Compiled once per instruction set, with MF_ISA naming it.
-#include "cholesky.hpp"
 #include "operations.hpp"
 #include "ranks.hpp"
-#include "sums.hpp"
+#include "rounds.hpp"
 
 #define MF_QUOTE_(name) #name
 #define MF_QUOTE(name) MF_QUOTE_(name)
 
 extern "C" const mf_machine MF_JOIN(mf_machine_, MF_ISA) = {
     MF_QUOTE(MF_ISA), operations, sizeof operations / sizeof *operations, run, mask, accumulate,
-    compare, solve, advance, middle_pair,
+    solve, judge, advance, find_settled, middle_pair,
 };

@@ -31,7 +31,15 @@ typedef struct {
     int32_t out, a, b, c;
 } mf_instruction;
 
-/* The k x k systems of MF_LANES problems. Pointers are to a pack per entry. */
+/* The square of the relative rounding error of a fitted value. */
+#define MF_ROUNDING 1e-31
+/* Below this pivot, the normal equations give too poor a step. */
+#define MF_CHOLESKY_PIVOT 1e-9
+
+/* On a trial. A poor one is sound, but has gained under a quarter of its promise. */
+enum { MF_SKIP, MF_REJECT, MF_POOR, MF_ACCEPT };
+
+/* Damped Gauss-Newton on MF_LANES problems. Pointers are to a pack per entry. */
 typedef struct {
     int64_t k;
     double *sums; /* A = J'WJ, then g = J'Wr, then the cost, as `accumulate` leaves them */
@@ -40,19 +48,29 @@ typedef struct {
     double *scaling; /* follows the diagonal of A */
     double *fixed;   /* infinite for a parameter that never moves, else zero */
     double *held;    /* the same for one that is not to move in this step */
-    double *ridge;   /* added to the diagonal of A; infinite to hold a parameter */
-    double *work;    /* k(k+5)/2 packs */
-    double damping[MF_LANES];
-    double verdict[MF_LANES];
+    double *ridge, *work; /* as for `solve` */
+    double most_passes;
+    unsigned settled; /* the lanes whose step ends within their tolerance */
+    unsigned slow;    /* those whose steps grow or, near the end, shrink less than tenfold */
 
-    double trace[MF_LANES];  /* of the sums */
-    double fading[MF_LANES]; /* the least ratio of a diagonal entry in `sums` to that in `kept` */
-    double energy[MF_LANES]; /* sum of A_ii theta_i^2 */
-    double gain[MF_LANES];   /* the decrease of the quadratic model along the step */
-    double pivot[MF_LANES];  /* the least pivot, over its diagonal entry */
-} mf_systems;
+    /* The machine only reads these. */
+    double rows[MF_LANES];         /* zero in an idle lane */
+    double response[MF_LANES];     /* the sum of squares of y, or zero if that is not yet known */
+    double allowance[MF_LANES];    /* the square of the tolerance, over the number of rows */
+    double digits[MF_LANES];       /* the square of a relative error that will do as well */
+    double least_left[MF_LANES];   /* the least that may remain after a step, over it, squared */
+    double least_fading[MF_LANES]; /* how much faster than the cost a diagonal entry may shrink */
+    double easing[MF_LANES];       /* the fall of the damping after a good step */
+    double best_easing[MF_LANES];  /* the same after one that gained just what it promised */
+    double share[MF_LANES];        /* of `gain`, that the trial should bring */
 
-enum { MF_SKIP, MF_REJECT, MF_ACCEPT };
+    double passes[MF_LANES], verdict[MF_LANES], damping[MF_LANES], had_full_rank[MF_LANES];
+    double cost[MF_LANES];   /* at theta; infinite until the start has been accepted */
+    double drop[MF_LANES];   /* of the cost, in this round */
+    double energy[MF_LANES]; /* sum of A_ii theta_i^2, over the parameters that are not fixed */
+    double gain[MF_LANES], pivot[MF_LANES]; /* of the step, as from `solve`; no gain at a start */
+    double last_gain[MF_LANES];             /* of the step before, if that was accepted */
+} mf_descents;
 
 typedef struct {
     const char *name;
@@ -75,15 +93,25 @@ typedef struct {
     void (*accumulate)(double *const *columns, int64_t n_columns, const double *weight,
                        const double *cost, int64_t packs, int fresh, double *sums);
 
-    /* Sets `trace` and `fading`. Like `energy`, they leave out fixed parameters. */
-    void (*compare)(mf_systems *systems);
+    /* Solves (A + diag(ridge)) step = g. An infinite ridge holds its parameter. `gain` is the
+     * decrease of the quadratic model, and `pivot` the least pivot over its diagonal entry.
+     * `work` holds k(k+5)/2 packs. */
+    void (*solve)(int64_t k, const double *sums, const double *ridge, double *step, double *gain,
+                  double *pivot, double *work);
 
-    /* Solves (A + diag(ridge)) step = g, and sets `gain` and `pivot`. */
-    void (*solve)(mf_systems *systems);
+    /* The next three return a set of lanes, with bit i for lane i. */
 
-    /* Carries out each lane's verdict: an accepted trial becomes theta. Then sets `energy`, makes
-     * the ridge damping * scaling + held, solves, and makes theta + step the next trial. */
-    void (*advance)(mf_systems *systems);
+    /* Gives each trial its verdict, and eases the damping after a good one. Returns the lanes
+     * whose trial is rejected or poor. */
+    unsigned (*judge)(mf_descents *descents);
+
+    /* In each lane that is not skipped: makes an accepted trial theta, solves with the ridge
+     * damping * scaling + held, and makes theta + step the next trial. Returns those that are
+     * settled, slow, ill-conditioned or out of passes. */
+    unsigned (*advance)(mf_descents *descents);
+
+    /* As `settled`, after the caller has changed a step. */
+    unsigned (*find_settled)(const mf_descents *descents);
 
     /* The two middle values, equal for an odd number, of the `present` among n values that are
      * not NaN. The values are padded with NaN to a whole number of pairs of packs. */

@@ -1,7 +1,8 @@
 """Damped Gauss-Newton on a tape: (J'WJ + damping D) step = J'Wr, for LANES problems at a time.
 
-Each round makes one pass at the lanes' trial points, judges the trials, solves every lane's
-k x k system at once, and proposes new trials. A lane whose problem ends takes the next one.
+Each round makes one pass at the lanes' trial points. The machine then judges the trials and steps,
+in all lanes at once, and names the lanes that need more: a poor step, a bound, an ill-conditioned
+system, or the end. Those are dealt with here. A lane whose problem ends takes the next one.
 
 D follows the diagonal of J'WJ and every threshold is a ratio, so nothing here has units.
 """
@@ -13,7 +14,7 @@ from libc.string cimport memset
 
 from .bounds cimport Box, clip, entry, hold_leaving, hold_pressed, shorten
 from .lanes cimport LaneSolver
-from .machine cimport ACCEPT, LANES, REJECT, SKIP
+from .machine cimport ACCEPT, CHOLESKY_PIVOT, LANES, POOR, REJECT, ROUNDING, SKIP
 from .solver cimport (
     CONVERGED,
     DIVERGED,
@@ -32,16 +33,10 @@ from .triangle cimport damped_step, packed, reveal_rank
 # A first descent is bold. One that met rough ground is followed by a wary one.
 cdef double FIRST_DAMPING = 3e-3
 cdef double WARY_DAMPING = 10
-# Damping falls after a good step: by whether the descent is wary, and the step was as promised.
-cdef double[2][2] EASING = [[0.1, 0.01], [0.25, 0.25]]
-# A step may shrink a diagonal entry of J'WJ by this factor more than it shrinks the cost.
-cdef double FADED = 1e-5
+# A step that all but silences a parameter lands on a plateau, with no way back.
+cdef double LEAST_FADING = 1e-5
 # However fast the steps shrink, the next may be a fiftieth of this one.
 cdef double LEAST_LEFT = 4e-4
-# The square of the relative rounding error of a fitted value.
-cdef double ROUNDING = 1e-31
-# Below this pivot, the normal equations give too poor a step.
-cdef double CHOLESKY_PIVOT = 1e-9
 # A solve to this tolerance or more is only a start, and is checked less closely.
 cdef double ROUGH = 1e-3
 
@@ -51,29 +46,21 @@ cdef enum:
     COARSEST_ROWS = 400
 
 
-cdef enum Trial:
-    START
-    STEP
-    CORRECTED  # a poor step, whose linear parameters have been solved again
-
-
 cdef struct Lane:
-    Py_ssize_t index  # of the problem; -1 when idle
+    Py_ssize_t index  # of the problem
     Py_ssize_t coarseness  # thinning beyond what the caller asked for
     Box box  # NULL where there are no bounds
-    int64_t passes
-    Trial trial
     int rejections, releases
-    bint is_wary, is_stuck, is_clipped, is_warm, has_triangle, had_full_rank
-    double cost, growth, pivot
-    double stretch  # of the trial's step
-    double drop  # of the cost, at the last accepted step
-    double least_left  # as LEAST_LEFT, or more once the steps have proved too short or too long
-    double gain  # that the trial's step promised before it was stretched
-    double predicted  # the gain that the trial should bring
-    double last_gain  # of the step before, if it was accepted; else zero
-    double energy  # of the response; zero until something needs it
-    double allowance  # the square of the tolerance, over the number of rows
+    bint is_wary, is_stuck, is_warm, has_triangle
+    bint is_clipped, is_corrected  # of the trial
+    double growth  # of the damping, at the next rejection
+
+
+cdef inline int take_lowest(unsigned* lanes) noexcept nogil:
+    """Removes a lane from a set of eight, with no branch to mispredict."""
+    cdef unsigned bit = lanes[0] & -lanes[0]
+    lanes[0] ^= bit
+    return 4 * (bit & 0xF0 != 0) + 2 * (bit & 0xCC != 0) + (bit & 0xAA != 0)
 
 
 @cython.final
@@ -81,6 +68,7 @@ cdef class CompiledSolver(LaneSolver):
     cdef Solution* solution
     cdef Py_ssize_t next_index, n_active
     cdef Lane[LANES] lanes
+    cdef unsigned watched  # the lanes that the next round must visit, whatever the machine finds
 
     cdef Solver twin(self):
         return CompiledSolver(self.tape, self.linear_flags, self.response, self.weight, 1)
@@ -88,27 +76,28 @@ cdef class CompiledSolver(LaneSolver):
     cdef inline double* triangle_of(self, int lane) noexcept nogil:
         return self.triangles + lane * (self.k + 1) * (self.k + 1)
 
-    cdef inline void solve_lanes(self) noexcept nogil:
-        self.tape.machine.solve(&self.all)
+    cdef inline void watch(self, int lane, bint is_watched) noexcept nogil:
+        self.watched = self.watched & ~(1 << lane) | is_watched << lane
 
     cdef int solve_each(self, Problems* problems, Solution* solution) except -1 nogil:
         cdef int lane
+        cdef unsigned lanes
         self.problems, self.solution = problems, solution
         self.passes.begin(problems)
         memset(self.all.fixed, 0, 8 * LANES * self.k)
         memset(self.all.held, 0, 8 * LANES * self.k)
-        self.next_index, self.n_active = 0, LANES
+        self.next_index, self.n_active, self.all.most_passes = 0, LANES, solution.max_passes
         for lane in range(LANES):
             self.refill(lane)
         while self.n_active:
             self.all.sums, self.all.kept = self.all.kept, self.all.sums
             self.passes.run(self.all.trial, self.all.sums)
-            self.tape.machine.compare(&self.all)
-            for lane in range(LANES):
-                if self.lanes[lane].index >= 0:
-                    self.judge(lane)
-            self.tape.machine.advance(&self.all)
-            for lane in range(LANES):
+            lanes = self.tape.machine.judge(&self.all) | self.watched
+            while lanes:
+                self.review(take_lowest(&lanes))
+            lanes = self.tape.machine.advance(&self.all) | self.watched
+            while lanes:
+                lane = take_lowest(&lanes)
                 if self.all.verdict[lane] != SKIP:
                     self.propose(lane)
         return 0
@@ -124,21 +113,22 @@ cdef class CompiledSolver(LaneSolver):
                 self.solution.cost[index], self.solution.status[index] = NAN, NOT_FINITE
                 self.solution.passes[index] = 0
                 continue
-            state.index, state.passes, state.coarseness = index, 0, 1
-            state.is_wary = False
+            state.index, state.coarseness, state.is_wary = index, 1, False
             state.box.lower = row_of(self.problems.lower, index)
             state.box.upper = row_of(self.problems.upper, index)
             while length >= state.coarseness * COARSENING * COARSEST_ROWS:
                 state.coarseness *= COARSENING
+            self.all.passes[lane] = 0
             self.restart(lane, False)
             return
-        state.index, self.all.verdict[lane] = -1, SKIP
-        self.passes.length[lane] = 0
+        self.all.rows[lane], self.all.verdict[lane], self.passes.length[lane] = 0, SKIP, 0
+        self.watch(lane, False)
         self.n_active -= 1
 
     cdef void restart(self, int lane, bint is_warm) noexcept nogil:
         """Begins at the lane's coarseness, from its last trial or else the caller's start."""
         cdef Lane* state = &self.lanes[lane]
+        cdef double tolerance = self.tolerance_of(state)
         cdef Py_ssize_t i
         self.passes.load(lane, state.index, self.problems.thinning * state.coarseness)
         if not is_warm:
@@ -152,20 +142,24 @@ cdef class CompiledSolver(LaneSolver):
                 ) else 0
         for i in range(self.k):
             self.all.scaling[i * LANES + lane] = 0
-        state.trial, state.is_warm, self.all.verdict[lane] = START, is_warm, SKIP
-        state.allowance = self.tolerance_of(state) ** 2 / self.passes.length[lane]
-        state.rejections = state.releases = 0
-        state.had_full_rank = state.is_stuck = False
-        state.energy = state.predicted = state.gain = 0
-        state.least_left = LEAST_LEFT
-        state.growth = 2
+        state.rejections, state.releases, state.growth, state.is_warm = 0, 0, 2, is_warm
+        state.is_stuck = state.has_triangle = state.is_clipped = state.is_corrected = False
+        self.all.rows[lane] = self.passes.length[lane]
+        self.all.allowance[lane] = tolerance * tolerance / self.all.rows[lane]
+        self.all.digits[lane] = tolerance * tolerance if tolerance < ROUGH else 0
+        self.all.easing[lane] = 0.25 if state.is_wary else 0.1
+        self.all.best_easing[lane] = 0.25 if state.is_wary else 0.01
+        self.all.least_left[lane], self.all.least_fading[lane] = LEAST_LEFT, LEAST_FADING
+        self.all.cost[lane], self.all.share[lane], self.all.verdict[lane] = INFINITY, 1, SKIP
+        self.all.response[lane] = self.all.gain[lane] = self.all.had_full_rank[lane] = 0
+        self.watch(lane, is_warm or state.box.lower != NULL)
 
     cdef void finish(self, int lane, int status, const double* point) noexcept nogil:
         cdef Lane* state = &self.lanes[lane]
         cdef Py_ssize_t i
         if state.coarseness > 1 or (state.is_warm and status == NOT_FINITE):
             # A sample that misses a narrow feature sends the steps astray, and is not trusted.
-            state.passes = 0
+            self.all.passes[lane] = 0
             if status == CONVERGED and state.rejections <= 1:
                 state.coarseness //= COARSENING
                 self.restart(lane, True)
@@ -179,9 +173,10 @@ cdef class CompiledSolver(LaneSolver):
             state.rejections >= 3 and not state.is_wary and status != EXHAUSTED
             and self.solution.tolerance < ROUGH
         )
-        self.solution.passes[state.index] = state.passes
-        if not state.is_wary or self.is_improvement(state, status):
-            self.solution.cost[state.index], self.solution.status[state.index] = state.cost, status
+        self.solution.passes[state.index] = <int64_t>self.all.passes[lane]
+        if not state.is_wary or self.is_improvement(lane, status):
+            self.solution.cost[state.index] = self.all.cost[lane]
+            self.solution.status[state.index] = status
             for i in range(self.k):
                 start, theta[i] = theta[i], point[i * LANES + lane]
                 self.all.trial[i * LANES + lane] = start
@@ -193,72 +188,61 @@ cdef class CompiledSolver(LaneSolver):
         self.restart(lane, True)
         state.is_warm, self.all.damping[lane] = False, WARY_DAMPING
 
-    cdef bint is_improvement(self, Lane* state, int status) noexcept nogil:
+    cdef bint is_improvement(self, int lane, int status) noexcept nogil:
         """Whether the second descent beats the first. In a tie it does, as it strays less."""
-        cdef bint is_sound = status <= self.solution.status[state.index]
-        return state.cost < self.solution.cost[state.index] * (1 + 1e-9 if is_sound else 1 - 1e-6)
+        cdef Py_ssize_t index = self.lanes[lane].index
+        cdef double margin = 1e-9 if status <= self.solution.status[index] else -1e-6
+        return self.all.cost[lane] < self.solution.cost[index] * (1 + margin)
 
     cdef inline double tolerance_of(self, Lane* state) noexcept nogil:
         return self.solution.tolerance if state.coarseness == 1 else 0.1
 
     cdef inline double floor(self, int lane) noexcept nogil:
         """A gain below this moves no fitted value."""
-        return ROUNDING * (self.all.energy[lane] + self.lanes[lane].energy)
+        return ROUNDING * (self.all.energy[lane] + self.all.response[lane])
 
     cdef double noise(self, int lane) noexcept nogil:
         """How far rounding alone can move the cost."""
-        cdef double cost = self.lanes[lane].cost
+        cdef double cost = self.all.cost[lane]
         return 8 * sqrt(self.floor(lane)) * sqrt(cost) + 1e-15 * cost + self.floor(lane)
 
-    cdef void need_energy(self, int lane) noexcept nogil:
-        if self.lanes[lane].energy == 0:
-            self.lanes[lane].energy = self.passes.energy(lane)
+    cdef void need_response(self, int lane) noexcept nogil:
+        if self.all.response[lane] == 0:
+            self.all.response[lane] = self.passes.energy(lane)
 
-    cdef inline void judge(self, int lane) noexcept nogil:
-        """Gives the verdict on a trial, and the damping for the next step."""
+    cdef void review(self, int lane) noexcept nogil:
+        """Turns the machine's verdict into a final one, and sets the damping for the next step."""
         cdef Lane* state = &self.lanes[lane]
         cdef double cost = entry(&self.all, lane, self.k, self.k)
-        cdef double surplus = state.cost - cost - state.predicted
-        cdef bint is_finite = self.all.trace[lane] < INFINITY
-        state.passes += 1
-        if state.trial == START:
-            if not is_finite or (state.is_warm and not self.is_like_sample(lane)):
-                state.cost = cost
+        if self.all.cost[lane] == INFINITY:
+            if self.all.verdict[lane] == REJECT or (
+                state.is_warm and not self.is_like_sample(lane)
+            ):
+                self.all.cost[lane] = cost
                 self.finish(lane, NOT_FINITE, self.all.trial)
                 return
-        elif not is_finite or (
-            # A step that all but silences a parameter lands on a plateau, with no way back.
-            self.all.fading[lane] * state.cost < FADED * cost and not state.is_clipped
-        ):
+        elif self.all.verdict[lane] == REJECT:
             self.reject(lane)
             return
-        elif surplus > -0.25 * state.predicted:
-            self.all.damping[lane] *= EASING[state.is_wary][fabs(surplus) < 0.05 * state.predicted]
-        elif not self.takes_poor_step(lane, cost):
+        elif self.all.verdict[lane] == POOR and not self.takes_poor_step(lane, cost):
             return
-        state.drop = state.cost - cost
-        state.cost, state.last_gain, state.growth = cost, state.gain, 2
-        state.has_triangle = False
-        self.all.verdict[lane] = ACCEPT
+        state.growth, state.has_triangle, self.all.verdict[lane] = 2, False, ACCEPT
         if state.box.lower != NULL:
             hold_pressed(&self.all, lane, state.box, self.all.trial)
 
     cdef bint takes_poor_step(self, int lane, double cost) noexcept nogil:
         """Whether to accept a step that gained well under its promise. If not, deals with it."""
-        cdef Lane* state = &self.lanes[lane]
-        cdef double ratio = (state.cost - cost) / state.predicted
-        if ratio >= 0.25:
-            return True
-        self.need_energy(lane)
-        if state.predicted <= self.noise(lane):
+        cdef double predicted = self.all.share[lane] * self.all.gain[lane]
+        self.need_response(lane)
+        if predicted <= self.noise(lane):
             # The cost cannot tell such steps apart. They are taken while they keep shrinking.
-            if cost <= state.cost + self.noise(lane):
+            if cost <= self.all.cost[lane] + self.noise(lane):
                 return True
-            state.is_stuck = True
-        elif self.correct(lane, cost):
+            self.lanes[lane].is_stuck = True
+        elif self.correct(lane, cost, predicted):
             return False
-        elif ratio > 1e-4:
-            self.all.damping[lane] = max(2 * self.all.damping[lane], 0.1 * state.pivot)
+        elif self.all.cost[lane] - cost > 1e-4 * predicted:
+            self.all.damping[lane] = max(2 * self.all.damping[lane], 0.1 * self.all.pivot[lane])
             return True
         self.reject(lane)
         return False
@@ -278,28 +262,29 @@ cdef class CompiledSolver(LaneSolver):
         cdef Py_ssize_t i
         for i in range(self.passes.n_sums):
             self.all.sums[i * LANES + lane] = self.all.kept[i * LANES + lane]
+        self.watch(lane, True)
 
     cdef void reject(self, int lane) noexcept nogil:
         cdef Lane* state = &self.lanes[lane]
         self.restore_sums(lane)
-        self.need_energy(lane)
+        self.need_response(lane)
         # Damping far below the least pivot would change nothing.
         self.all.damping[lane] = max(
-            state.growth * self.all.damping[lane], 0.3 * state.pivot, 1e-26
+            state.growth * self.all.damping[lane], 0.3 * self.all.pivot[lane], 1e-26
         )
         state.growth *= 2
         state.rejections += 1
-        state.last_gain = 0
         state.is_stuck |= self.all.damping[lane] > 1e30
-        self.all.verdict[lane] = REJECT
+        self.all.verdict[lane], self.all.last_gain[lane] = REJECT, 0
         if state.box.lower != NULL:
             hold_pressed(&self.all, lane, state.box, self.all.theta)
 
-    cdef bint correct(self, int lane, double cost) noexcept nogil:
+    cdef bint correct(self, int lane, double cost, double predicted) noexcept nogil:
         """Solves a poor trial's linear parameters afresh, which follows a curved valley."""
         cdef Lane* state = &self.lanes[lane]
+        cdef double gain = self.all.gain[lane], pivot = self.all.pivot[lane]
         cdef Py_ssize_t i
-        if not self.has_linear or state.trial == CORRECTED:
+        if not self.has_linear or state.is_corrected:
             return False
         if state.box.lower != NULL:
             hold_pressed(&self.all, lane, state.box, self.all.trial)
@@ -307,22 +292,36 @@ cdef class CompiledSolver(LaneSolver):
             self.all.ridge[i * LANES + lane] = (
                 self.all.held[i * LANES + lane] if self.is_linear[i] else INFINITY
             )
-        self.solve_lanes()
-        if not cost * (1 - 1e-12) - self.all.gain[lane] < state.cost - 0.25 * state.predicted:
+        self.solve_lane(lane)
+        cost = cost * (1 - 1e-12) - self.all.gain[lane]
+        # The corrected trial is held to the promise of the first.
+        self.all.gain[lane], self.all.pivot[lane] = gain, pivot
+        if not cost < self.all.cost[lane] - 0.25 * predicted:
             return False
         for i in range(self.k):
             self.all.trial[i * LANES + lane] += self.all.step[i * LANES + lane]
-        if state.box.lower != NULL:
-            state.is_clipped |= clip(&self.all, lane, state.box)
+        if state.box.lower != NULL and clip(&self.all, lane, state.box):
+            state.is_clipped, self.all.least_fading[lane] = True, 0
         self.restore_sums(lane)
-        state.trial, self.all.verdict[lane] = CORRECTED, SKIP
+        state.is_corrected, self.all.verdict[lane] = True, SKIP
         return True
 
-    cdef int refine_step(self, int lane) except -1 nogil:
-        """Redoes the lane's step where the plain Cholesky solve is not the answer."""
+    cdef void solve_lane(self, int lane) noexcept nogil:
+        """Redoes one lane's step and leaves the others', which may have been refined."""
+        cdef double[LANES] gain, pivot
+        cdef Py_ssize_t i
+        self.tape.machine.solve(
+            self.k, self.all.sums, self.all.ridge, self.spare_step, gain, pivot, self.all.work
+        )
+        self.all.gain[lane], self.all.pivot[lane] = gain[lane], pivot[lane]
+        for i in range(self.k):
+            self.all.step[i * LANES + lane] = self.spare_step[i * LANES + lane]
+
+    cdef bint refine_step(self, int lane) except -1 nogil:
+        """Redoes the lane's step where the plain Cholesky solve is not the answer. True if so."""
         cdef Lane* state = &self.lanes[lane]
-        cdef bint leaves = True
-        while leaves:
+        cdef bint is_redone = False
+        while True:
             if not self.all.pivot[lane] > CHOLESKY_PIVOT:
                 if not state.has_triangle:
                     self.passes.triangle(
@@ -336,37 +335,14 @@ cdef class CompiledSolver(LaneSolver):
                 self.all.gain[lane] = damped_step(
                     &self.factor, self.all.ridge + lane, LANES, self.all.step + lane, LANES
                 )
-            leaves = state.box.lower != NULL and hold_leaving(&self.all, lane, state.box)
-            if leaves:
-                self.solve_lanes()
-        return 0
+                is_redone = True
+            if state.box.lower == NULL or not hold_leaving(&self.all, lane, state.box):
+                return is_redone
+            self.solve_lane(lane)
+            is_redone = True
 
     cdef inline bint is_settled(self, int lane) noexcept nogil:
-        """Whether the step ends within the tolerance of where the steps lead."""
-        cdef Lane* state = &self.lanes[lane]
-        # A long descent is less regular, so its end is harder to foresee.
-        cdef double margin = 1 if state.passes <= 10 else 0.01
-        cdef double gain = self.all.gain[lane], allowed = margin * state.allowance * state.cost
-        # What remains after the step, over the step, squared.
-        cdef double square, left = max(4, state.least_left)
-        cdef Py_ssize_t i, at
-        if gain <= self.floor(lane):
-            return True
-        if gain * LEAST_LEFT > 1e4 * allowed:
-            return False
-        if gain < 0.25 * state.last_gain:
-            left = max(4 * gain / state.last_gain, state.least_left)
-        if gain * left <= allowed:
-            return True
-        square = self.tolerance_of(state) ** 2
-        if square >= ROUGH * ROUGH or not gain * left <= 1e4 * allowed:
-            return False
-        # Somewhat further away will do if every parameter has that many digits right.
-        for i in range(self.k):
-            at = i * LANES + lane
-            if left * self.all.step[at] ** 2 > margin * square * self.all.theta[at] ** 2:
-                return False
-        return True
+        return self.tape.machine.find_settled(&self.all) >> lane & 1
 
     cdef bint is_damped(self, int lane) noexcept nogil:
         """Whether the damping is enough to hide a flat direction."""
@@ -383,73 +359,81 @@ cdef class CompiledSolver(LaneSolver):
     cdef inline int propose(self, int lane) except -1 nogil:
         """Ends the lane's problem, or readies its next trial."""
         cdef Lane* state = &self.lanes[lane]
-        cdef bint is_plain = state.box.lower == NULL and self.all.pivot[lane] > CHOLESKY_PIVOT
-        if not is_plain:
+        cdef bint is_settled = self.all.settled >> lane & 1
+        if (state.box.lower != NULL or not self.all.pivot[lane] > CHOLESKY_PIVOT) and (
             self.refine_step(lane)
-        state.had_full_rank |= self.all.pivot[lane] > 10 * self.all.damping[lane] + CHOLESKY_PIVOT
-        if self.is_settled(lane):
+        ):
+            is_settled = self.is_settled(lane)
+        if is_settled:
             return self.examine(lane, True)
         if state.is_stuck or (
-            self.all.gain[lane] >= state.last_gain > 0 and self.all.gain[lane] <= self.noise(lane)
+            self.all.gain[lane] >= self.all.last_gain[lane] > 0
+            and self.all.gain[lane] <= self.noise(lane)
         ):
             state.is_stuck = True
             return self.examine(lane, False)
-        if state.passes >= self.solution.max_passes or (
+        if self.all.passes[lane] >= self.all.most_passes or (
             state.rejections > 1 and state.coarseness > 1
         ):
             self.finish(lane, EXHAUSTED, self.all.theta)
         else:
-            self.take_step(lane, self.stretch_for(lane), is_plain)
+            self.take_step(lane, self.stretch_for(lane) if self.all.slow >> lane & 1 else 1)
         return 0
 
-    cdef int examine(self, int lane, bint is_settled) except -1 nogil:
+    cdef inline int examine(self, int lane, bint is_settled) except -1 nogil:
         """The damped steps have died out. Only the undamped one can say whether that is the end."""
         cdef Lane* state = &self.lanes[lane]
         cdef Py_ssize_t i
         if not self.all.pivot[lane] > CHOLESKY_PIVOT or self.is_damped(lane):
             for i in range(self.k):
                 self.all.ridge[i * LANES + lane] = self.all.held[i * LANES + lane]
-            self.solve_lanes()
+            self.solve_lane(lane)
             self.refine_step(lane)
             is_settled = self.is_settled(lane)
         if is_settled:
             return self.conclude(lane, True)
-        self.need_energy(lane)
+        self.need_response(lane)
         if state.is_stuck or state.releases:
             # Rounding, or curvature that Gauss-Newton leaves out, keeps the offset from falling.
             if self.all.gain[lane] <= max(
-                1e-7 * state.cost / self.passes.length[lane], 1e8 * self.floor(lane)
+                1e-7 * self.all.cost[lane] / self.all.rows[lane], 1e8 * self.floor(lane)
             ):
                 return self.conclude(lane, False)
         self.all.damping[lane] = min(self.all.damping[lane], 1e-4 * self.all.pivot[lane])
         state.releases += 1
-        state.is_stuck, state.last_gain, state.growth = False, 0, 2
+        state.is_stuck, state.growth, self.all.last_gain[lane] = False, 2, 0
         if state.releases > 2:
             self.finish(lane, STALLED, self.all.theta)
         else:
-            self.take_step(lane, 1, False)
+            self.take_step(lane, 1)
         return 0
 
-    cdef int conclude(self, int lane, bint take_step) except -1 nogil:
+    cdef inline int conclude(self, int lane, bint take_step) except -1 nogil:
         """Ends a problem at its optimum, with a last step too small to need a pass of its own."""
-        cdef Lane* state = &self.lanes[lane]
-        cdef Py_ssize_t i
+        cdef double gain = self.all.gain[lane]
         cdef int status = CONVERGED
         if not self.all.pivot[lane] > CHOLESKY_PIVOT and self.factor.rank < self.factor.n_free:
-            status = DIVERGED if state.had_full_rank and self.has_run_off(lane) else UNIDENTIFIED
-        elif self.all.gain[lane] * self.passes.length[lane] > 1e-4 * state.cost and (
-            state.passes > 10 and self.has_run_off(lane)
+            status = (
+                DIVERGED if self.all.had_full_rank[lane] and self.has_run_off(lane)
+                else UNIDENTIFIED
+            )
+        elif self.all.passes[lane] > 10 and (
+            gain * self.all.rows[lane] > 1e-4 * self.all.cost[lane] and self.has_run_off(lane)
         ):
             # Only rounding ended it: a curve that is all but a straight line, say.
             status = DIVERGED
-        if take_step and self.all.gain[lane] > self.floor(lane):
-            self.take_step(lane, 1, False)
-            state.cost = max(0.0, state.cost - state.predicted)
+        if take_step and gain > self.floor(lane):
+            self.take_step(lane, 1)
+            self.all.cost[lane] = max(0.0, self.all.cost[lane] - self.all.share[lane] * gain)
         else:
-            for i in range(self.k):
-                self.all.trial[i * LANES + lane] = self.all.theta[i * LANES + lane]
+            self.stay(lane)
         self.finish(lane, status, self.all.trial)
         return 0
+
+    cdef void stay(self, int lane) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.k):
+            self.all.trial[i * LANES + lane] = self.all.theta[i * LANES + lane]
 
     cdef bint has_run_off(self, int lane) noexcept nogil:
         """Terms far larger than the data, cancelling each other, mark a run to infinity."""
@@ -461,43 +445,47 @@ cdef class CompiledSolver(LaneSolver):
                 is_curved |= self.all.fixed[i * LANES + lane] == 0
             elif self.all.fixed[i * LANES + lane] == 0:
                 terms += entry(&self.all, lane, i, i) * self.all.theta[i * LANES + lane] ** 2
-        self.need_energy(lane)
-        return is_curved and terms > 1e8 * self.lanes[lane].energy > 0
+        self.need_response(lane)
+        return is_curved and terms > 1e8 * self.all.response[lane] > 0
 
-    cdef inline double stretch_for(self, int lane) noexcept nogil:
+    cdef double stretch_for(self, int lane) noexcept nogil:
         """Large residuals curve the cost in a way that Gauss-Newton leaves out, so its steps fall
         short or overshoot by a steady factor. The last step's drop shows the factor."""
         cdef Lane* state = &self.lanes[lane]
-        cdef double gain = self.all.gain[lane]
+        cdef double gain = self.all.gain[lane], last_gain = self.all.last_gain[lane]
         if (
-            (gain <= 1e-2 * state.last_gain) | (gain >= 4 * state.last_gain)
-            | (gain * self.passes.length[lane] > state.cost) | (state.trial != STEP)
+            gain >= 4 * last_gain or gain * self.all.rows[lane] > self.all.cost[lane]
+            or state.is_corrected or state.is_clipped
+            or self.all.damping[lane] > 0.1 * self.all.pivot[lane]
         ):
             return 1
-        if state.is_clipped or self.all.damping[lane] > 0.1 * self.all.pivot[lane]:
-            return 1
-        cdef double curvature = (2 - state.drop / state.predicted) / state.stretch
-        cdef double rate = (1 - state.stretch * curvature) ** 2
+        cdef double stretch = self.all.share[lane]
+        cdef double curvature = (2 - self.all.drop[lane] / (stretch * last_gain)) / stretch
+        cdef double rate = (1 - stretch * curvature) ** 2
         # The factor holds along the last step. One of the length that it implies is parallel.
-        if not 0.7 * rate < gain / state.last_gain < 1.4 * rate:
+        if not 0.7 * rate < gain / last_gain < 1.4 * rate:
             return 1
         curvature = min(max(curvature, 0.1), 3)
-        state.least_left = max(state.least_left, 4 * ((1 - curvature) / curvature) ** 2)
+        self.all.least_left[lane] = max(
+            self.all.least_left[lane], 4 * ((1 - curvature) / curvature) ** 2
+        )
         return 1 / curvature
 
-    cdef inline void take_step(self, int lane, double stretch, bint is_taken) noexcept nogil:
-        """Makes theta + step the trial, within bounds, unless the machine has done so already."""
+    cdef inline void take_step(self, int lane, double stretch) noexcept nogil:
+        """Makes theta + stretch * step the trial, within bounds."""
         cdef Lane* state = &self.lanes[lane]
         cdef Py_ssize_t i, at
-        state.gain, state.pivot, state.stretch = self.all.gain[lane], self.all.pivot[lane], stretch
-        state.predicted = stretch * state.gain
-        state.trial, state.is_clipped = STEP, False
-        if is_taken and stretch == 1:
-            return
         for i in range(self.k):
             at = i * LANES + lane
             self.all.step[at] *= stretch
             self.all.trial[at] = self.all.theta[at] + self.all.step[at]
-        if state.box.lower != NULL and clip(&self.all, lane, state.box):
-            state.is_clipped = True
-            state.predicted = shorten(&self.all, lane, state.box)
+        self.all.share[lane], self.all.least_fading[lane] = stretch, LEAST_FADING
+        state.is_corrected = False
+        state.is_clipped = state.box.lower != NULL and clip(&self.all, lane, state.box)
+        if state.is_clipped:
+            # A bound may rightly silence a parameter.
+            self.all.least_fading[lane] = 0
+            self.all.share[lane] = shorten(&self.all, lane, state.box) / self.all.gain[lane]
+        self.watch(
+            lane, stretch != 1 or state.has_triangle or state.growth > 2 or state.box.lower != NULL
+        )

@@ -1,4 +1,4 @@
-from .machine cimport Interpreter, Tape, mf_systems
+from .machine cimport Interpreter, Tape, mf_descents
 from .passes cimport Passes
 from .solver cimport Linearization, Problems, Solver
 
@@ -9,8 +9,9 @@ cdef class LaneSolver(Solver):
     cdef Interpreter residual_interpreter
     cdef bint has_linear
     cdef Problems* problems
-    cdef mf_systems all  # its trial has the settings after the k parameters
+    cdef mf_descents all  # its trial has the settings after the k parameters
     cdef void* memory
+    cdef double* spare_step
     cdef double* triangles  # one for each lane
 
     cdef void place(self, int lane, Py_ssize_t index) noexcept nogil

@@ -52,7 +52,7 @@ cdef class LaneSolver(Solver):
             ):
                 raise ValueError("The residuals' tape is not of the same model.")
             self.residual_interpreter = Interpreter(residual_tape)
-        cdef Py_ssize_t state = LANES * (2 * tape.n_parameters + 5 * k + 2 * packed(m, 0))
+        cdef Py_ssize_t state = LANES * (2 * tape.n_parameters + 6 * k + 2 * packed(m, 0))
         cdef Py_ssize_t work = LANES * (packed(k, 0) + 2 * k)
         self.memory = allocate(64 + 8 * (state + work + LANES * m * m + factor_size(k)))
         cdef double* cursor = <double*>memset(aligned(self.memory), 0, 8 * state)
@@ -64,6 +64,7 @@ cdef class LaneSolver(Solver):
         self.all.scaling = carve(&cursor, LANES * k)
         self.all.ridge = carve(&cursor, LANES * k)
         self.all.step = carve(&cursor, LANES * k)
+        self.spare_step = carve(&cursor, LANES * k)
         self.all.sums = carve(&cursor, LANES * packed(m, 0))
         self.all.kept = carve(&cursor, LANES * packed(m, 0))
         self.all.work = carve(&cursor, work)
@@ -126,7 +127,10 @@ cdef class LaneSolver(Solver):
                 self.passes.run_interleaved(first, n_lanes, self.all.trial, self.all.sums)
             else:
                 self.passes.run(self.all.trial, self.all.sums)
-            self.tape.machine.solve(&self.all)
+            self.tape.machine.solve(
+                k, self.all.sums, self.all.ridge, self.all.step, self.all.gain, self.all.pivot,
+                self.all.work,
+            )
             self.report_sums(out, first, n_lanes)
             for lane in range(n_lanes):
                 if self.passes.length[lane] == 0:

@@ -6,7 +6,11 @@ cdef extern from "machine.h" nogil:
         LANES "MF_LANES"
         SKIP "MF_SKIP"
         REJECT "MF_REJECT"
+        POOR "MF_POOR"
         ACCEPT "MF_ACCEPT"
+
+    const double ROUNDING "MF_ROUNDING"
+    const double CHOLESKY_PIVOT "MF_CHOLESKY_PIVOT"
 
     ctypedef void (*mf_kernel)(double*, const double*, const double*, const double*, int64_t)
 
@@ -19,7 +23,7 @@ cdef extern from "machine.h" nogil:
         mf_kernel kernel
         int32_t out, a, b, c
 
-    ctypedef struct mf_systems:
+    ctypedef struct mf_descents:
         int64_t k
         double* sums
         double* kept
@@ -31,7 +35,11 @@ cdef extern from "machine.h" nogil:
         double* held
         double* ridge
         double* work
-        double[LANES] damping, verdict, trace, fading, energy, gain, pivot
+        double most_passes
+        unsigned settled, slow
+        double[LANES] rows, response, allowance, digits, least_left, least_fading
+        double[LANES] easing, best_easing, share, passes, verdict, damping, had_full_rank
+        double[LANES] cost, drop, energy, gain, pivot, last_gain
 
     ctypedef struct mf_machine:
         const char* name
@@ -42,9 +50,12 @@ cdef extern from "machine.h" nogil:
         void (*accumulate)(
             double**, int64_t, const double*, const double*, int64_t, int, double*
         ) noexcept nogil
-        void (*compare)(mf_systems*) noexcept nogil
-        void (*solve)(mf_systems*) noexcept nogil
-        void (*advance)(mf_systems*) noexcept nogil
+        void (*solve)(
+            int64_t, const double*, const double*, double*, double*, double*, double*
+        ) noexcept nogil
+        unsigned (*judge)(mf_descents*) noexcept nogil
+        unsigned (*advance)(mf_descents*) noexcept nogil
+        unsigned (*find_settled)(const mf_descents*) noexcept nogil
         void (*middle_pair)(const double*, int64_t, int64_t, double*) noexcept nogil
 
     int mf_available_machines(const mf_machine** machines)
