@@ -57,7 +57,8 @@ typedef struct {
     double rows[MF_LANES];         /* zero in an idle lane */
     double response[MF_LANES];     /* the sum of squares of y, or zero if that is not yet known */
     double allowance[MF_LANES];    /* the square of the tolerance, over the number of rows */
-    double digits[MF_LANES];       /* the square of a relative error that will do as well */
+    double digits[MF_LANES];       /* the square of a relative error that will do as well... */
+    double leeway[MF_LANES];       /* ...within this many times the allowance */
     double least_left[MF_LANES];   /* the least that may remain after a step, over it, squared */
     double least_fading[MF_LANES]; /* how much faster than the cost a diagonal entry may shrink */
     double easing[MF_LANES];       /* the fall of the damping after a good step */

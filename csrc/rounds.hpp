@@ -42,7 +42,7 @@ MF_INLINE Flags is_settled(Size k, const mf_descents &d) {
     const Pack left = max(select(gain < 0.25 * Pack(d.last_gain), 4.0 * gain / d.last_gain, 4.0),
                           d.least_left);
     // Somewhat further away will do if every parameter has enough digits right.
-    Flags has_digits = gain * left <= 1e4 * allowed;
+    Flags has_digits = gain * left <= d.leeway * allowed;
     for (int64_t i = 0; i < k; ++i) {
         const Pack step = get(d.step, i), theta = get(d.theta, i);
         has_digits = has_digits & (left * (step * step) <= margin * d.digits * (theta * theta));

@@ -147,6 +147,8 @@ cdef class CompiledSolver(LaneSolver):
         self.all.rows[lane] = self.passes.length[lane]
         self.all.allowance[lane] = tolerance * tolerance / self.all.rows[lane]
         self.all.digits[lane] = tolerance * tolerance if tolerance < ROUGH else 0
+        # From a sample's optimum two passes leave about 1e-6 standard errors, but cannot show it.
+        self.all.leeway[lane] = 1e8 if is_warm and not state.is_wary else 1e4
         self.all.easing[lane] = 0.25 if state.is_wary else 0.1
         self.all.best_easing[lane] = 0.25 if state.is_wary else 0.01
         self.all.least_left[lane], self.all.least_fading[lane] = LEAST_LEFT, LEAST_FADING
