@@ -73,8 +73,6 @@ def _on_threads(method: Method, problem: Problem, eligible: Integers, progress: 
         span = spans[piece]
         index = span if len(eligible) == rows.count else eligible[span]
         parts[piece] = index, method.estimate(serial.take(index))
-        # A piece of one series may carry a warning for `fit`, which a batch does not give.
-        parts[piece][1].details.pop("is_lost", None)
         shown.advance(span.stop - span.start)
 
     with Progress("Fitting series", len(eligible), progress) as shown:

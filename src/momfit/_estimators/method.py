@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from momfit._inputs import Table, brief
 from momfit._solvers.problem import HoldsArrays, Problem
-from momfit._status import OPTIMA, Status
+from momfit._starts import beats
+from momfit._status import Status
 from momfit._typing import Flags, Floats, Integers, Statuses
 
 
@@ -30,32 +31,28 @@ class Estimate(HoldsArrays):
         )
 
     def put(self, index: slice | Integers, part: "Estimate") -> None:
-        """Overwrites some series. A detail that is narrower in `part` is padded with NaN."""
+        """Overwrites some series. A detail is NaN or zero where a series has less of it, or none."""
         self.theta[index], self.cost[index], self.status[index] = part.theta, part.cost, part.status
         self.is_plain &= part.is_plain
         for name, values in part.details.items():
-            if values.shape[1:] != self.details[name].shape[1:]:
-                self.details[name][index] = np.nan
+            blank = np.nan if values.dtype.kind == "f" else 0
+            whole = self.details.setdefault(name, values[:0])
+            shape = (len(self.cost), *map(max, whole.shape[1:], values.shape[1:]))
+            if whole.shape != shape:
+                self.details[name] = np.full(shape, blank, values.dtype)
+                self.details[name][tuple(map(slice, whole.shape))] = whole
+            elif values.shape[1:] != shape[1:]:
+                whole[index] = blank
             self.details[name][(index, *map(slice, values.shape[1:]))] = values
 
     @staticmethod
     def gather(count: int, parts: Sequence[tuple[slice | Integers, "Estimate"]]) -> "Estimate":
         """One estimate of `count` series. Those in no part have too few rows."""
-        first = parts[0][1]
-        details = {
-            name: np.full(
-                (count, *np.max([part.details[name].shape for _, part in parts], axis=0)[1:]),
-                np.nan if values.dtype.kind == "f" else 0,
-                values.dtype,
-            )
-            for name, values in first.details.items()
-        }
         whole = Estimate(
-            np.full((count, first.theta.shape[1]), np.nan),
+            np.full((count, parts[0][1].theta.shape[1]), np.nan),
             np.full(count, np.nan),
             np.full(count, Status.TOO_FEW_ROWS, np.int8),
             sum(len(part.cost) for _, part in parts) == count,
-            details,
         )
         for index, part in parts:
             whole.put(index, part)
@@ -75,13 +72,7 @@ class Estimate(HoldsArrays):
         (astray,) = _IS_ASTRAY.take(self.status).nonzero()
         if len(astray):
             second = again(astray)
-            first_cost = np.where(np.isnan(self.cost[astray]), np.inf, self.cost[astray])
-            # An optimum beats a point that was still moving, unless that is clearly lower.
-            margin = (
-                1e-6 * (_STANDING[second.status] - _STANDING[self.status[astray]]).clip(-1, 1)
-                - 1e-9
-            )
-            is_better = second.cost * (1 - margin) < first_cost
+            is_better = beats(second.cost, second.status, self.cost[astray], self.status[astray])
             self.put(astray[is_better], second.take(is_better))
             self.status[self.status >= _POOR_FIT] = _CONVERGED
         self.is_plain = not np.count_nonzero(self.status)
@@ -89,7 +80,6 @@ class Estimate(HoldsArrays):
 
 # NumPy takes several microseconds to find out that a member of an enum is an integer.
 _CONVERGED, _POOR_FIT = int(Status.CONVERGED), int(Status.POOR_FIT)
-_STANDING = np.array([2 if s in OPTIMA else s == Status.UNIDENTIFIED for s in Status])
 _IS_ASTRAY = np.array([s not in (Status.CONVERGED, Status.TOO_FEW_ROWS) for s in Status])
 
 

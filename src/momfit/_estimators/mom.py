@@ -15,6 +15,7 @@ from momfit._kernels.order import median
 from momfit._kernels.partition import SCHEMES, Partition
 from momfit._models.losses import LIKELIHOODS, LOSS_NAMES, SQUARED, Loss, LossName
 from momfit._solvers.problem import Problem
+from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._starts import find_start
 from momfit._status import OPTIMA, Status
 from momfit._typing import Flags, Floats, Integers
@@ -176,15 +177,14 @@ class MOM(Method):
         self, problem: Problem, estimate: Estimate, astray: Integers, robust: Floats
     ) -> None:
         """Groups that see too little of a narrow feature cannot fit it. Larger ones may."""
-        status = estimate.status[astray]
-        is_lost = _is_far_worse(problem.take(astray), estimate.theta[astray], robust)
+        status, part = estimate.status[astray], problem.take(astray)
+        is_lost = _is_far_worse(part, estimate.theta[astray], robust)
         if not self.debias:
             # The plain median is what was asked for, however poor. One fit can at least say so.
             if problem.rows.count == 1 and is_lost[0]:
                 estimate.details["is_lost"], estimate.is_plain = is_lost, False
             return
         if self.groups is None and (status == Status.UNIDENTIFIED).any():
-            part = problem.take(astray)
             linear = part.engine.solver().linearize(part.rows, robust, part.lower, part.upper)
             is_lost |= (status == Status.UNIDENTIFIED) & linear.identified.all(axis=1)
         is_lost = (is_lost | (status == Status.STALLED)) & (status != Status.NOT_FINITE)
@@ -238,7 +238,7 @@ def _is_far_worse(problem: Problem, theta: Floats, rival: Floats) -> Flags:
     """
     with np.errstate(all="ignore"):
         own, other = (np.square(problem.engine.residuals(problem.rows, t)) for t in (theta, rival))
-        variance = median(problem.by_series(other)) / 0.455
+        variance = MAD_TO_SD**2 * median(problem.by_series(other))
         margin = np.maximum(20 + 15 * problem.n_free, problem.lengths / 4) * variance
         cap = problem.by_row(16 * variance)
         clipped = problem.totals(np.fmin(own, cap) - np.fmin(other, cap))

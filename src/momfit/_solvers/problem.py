@@ -138,6 +138,9 @@ class Problem(HoldsArrays):
     def column(self, index: int) -> Floats:
         """A column's values, flat and series after series, like the engine's results."""
         values = self.rows.columns[index].reshape(-1)
+        if self.rows.count == 1:
+            first = 0 if self.rows.shared[index] else self.rows.spans[0, 0]
+            return values[first : first + self.rows.total]
         firsts, lengths = self.rows.spans.T
         offsets = self.offsets
         if self.rows.shared[index]:
@@ -147,8 +150,8 @@ class Problem(HoldsArrays):
         return values[np.repeat(firsts - offsets, lengths) + np.arange(self.rows.total)]
 
     def by_row(self, values: Floats) -> Floats:
-        """Repeats each series' value for each of its rows."""
-        return values.repeat(self.lengths)
+        """Repeats each series' value, along the last axis, for each of its rows."""
+        return values.repeat(self.lengths, axis=-1)
 
     def by_series(self, values: Floats, fill: float = np.nan) -> Floats:
         """Turns flat (..., rows.total) values into (..., count, longest), padded with `fill`."""
@@ -161,6 +164,8 @@ class Problem(HoldsArrays):
 
     def totals(self, values: Floats) -> Floats:
         """Sums flat (..., rows.total) values within each series."""
+        if self.rows.shortest:
+            return np.add.reduceat(values, self.offsets, axis=-1, dtype=float)
         sums = np.zeros((*values.shape[:-1], self.rows.count))
         has_rows = self.lengths > 0
         if has_rows.any():
