@@ -42,13 +42,13 @@ def pose(
         workers = count_workers(workers)
     if (
         type(model) is str
-        and data is bounds is fixed is sigma is None
+        and data is sigma is None
         and not (is_batch or method.has_own_columns)
         and (ready := ready_series(x, y)) is not None
         and (known := _engine_for_x(model, ready.total <= LONGEST_HOISTED)) is not None
     ):
         # The call that is made millions of times, with nothing to look up, convert or leave out.
-        values = read_parameters(known.model.names, start, None, None, None)
+        values = read_parameters(known.model.names, start, bounds, fixed, None)
         rows = ready if known.prelude is None else known.with_hoisted(ready)
         problem = Problem(known, rows, *values, draw_seed(rng), workers)
         return problem, Origin("y", ("x",), ready.total)

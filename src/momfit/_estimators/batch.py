@@ -46,8 +46,10 @@ def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> 
             if values.dtype.kind == "f":
                 values[failed] = np.nan
     if problem.lower is not None and problem.upper is not None:
-        is_pressed = (problem.on_bound(estimate.theta) & (problem.lower < problem.upper)).any(1)
-        if is_pressed.any():
+        # A fixed parameter is on both of its bounds.
+        at_bound = (estimate.theta <= problem.lower) != (estimate.theta >= problem.upper)
+        if np.count_nonzero(at_bound):
+            is_pressed = at_bound.any(axis=1)
             estimate.status[is_pressed & (estimate.status == Status.CONVERGED)] = Status.ON_BOUND
             estimate.is_plain = False
     return estimate

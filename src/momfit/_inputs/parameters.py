@@ -1,7 +1,7 @@
 """Checks `start`, `bounds`, `fixed` and `rng`, and turns them into arrays."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,9 +13,13 @@ from momfit._inputs.numbers import as_numbers
 from momfit._typing import Floats
 
 Shape = tuple[int, ...]
+# Of one parameter: for all series, or for each. Floats stay out of NumPy, which is slow on them.
+Value = float | Floats
 
 _PLAIN = frozenset([float, int, np.float64])
 _SEQUENCES = (list, tuple)
+_OPEN = -math.inf, math.inf
+_OUTSIDE = "That is outside its bounds; change one of them."
 
 
 def read_parameters(
@@ -50,42 +54,42 @@ def read_parameters(
         fixed = _by_label(fixed, "fixed", labels)
     held = dict(_by_name(fixed, "fixed", names, "{'c': 0.0}"))
     firsts = _start_values(start, names, held, shape)
-    lows: dict[int, Any] = {}
-    highs: dict[int, Any] = {}
-    for index, pair in _by_name(bounds, "bounds", names, "{'b': (0, None)}"):
-        if not (isinstance(pair, tuple | list | np.ndarray) and len(pair) == 2):
-            raise TypeError(
-                f"bounds for {names[index]!r} is {brief(pair)}. "
-                "Pass (low, high), with None for an open end."
+    values: list[Value] = [math.nan] * len(names)
+    for index, value in firsts.items():
+        values[index] = value = _read(value, "start", names[index], shape)
+        if _any(abs(value) == math.inf) or (shape is None and value != value):
+            raise ValueError(
+                f"start is {brief(start)}. Pass finite numbers, or None for one to find."
             )
-        lows[index], highs[index] = pair
-    values = _table(firsts, np.nan, "start", names, shape)
-    n_given = np.count_nonzero(values == values)
-    if np.count_nonzero(np.isinf(values)) or (shape is None and n_given < len(firsts)):
-        raise ValueError(f"start is {brief(start)}. Pass finite numbers, or None for one to find.")
-    if not lows and not held:
-        return values, bool(n_given == values.size), None, None, len(names)
+    box = {
+        index: _read_pair(pair, names[index], shape)
+        for index, pair in _by_name(bounds, "bounds", names, "{'b': (0, None)}")
+    }
+    for index, given in held.items():
+        value = _read(given, "fixed", names[index], shape)
+        low, high = box.get(index, _OPEN)
+        if _any((value != value) | (abs(value) == math.inf)):
+            raise _refusal("fixed", names[index], given, "Pass a finite number.")
+        if _any((value < low) | (value > high)):
+            raise _refusal("fixed", names[index], given, _OUTSIDE)
+        box[index] = value, value
 
-    lower = _table(lows, -np.inf, "bounds", names, shape)
-    upper = _table(highs, np.inf, "bounds", names, shape)
-    _refuse(~(lower <= upper) | (lower == np.inf) | (upper == -np.inf), names, "bounds", bounds,
-            "Pass (low, high) with low below high.")  # fmt: skip
-    if held:
-        pinned = _table(held, 0.0, "fixed", names, shape)
-        is_held = np.array([index in held for index in range(len(names))])
-        _refuse(~np.isfinite(pinned), names, "fixed", fixed, "Pass a finite number.")
-        _refuse(is_held & ((pinned < lower) | (pinned > upper)), names, "fixed", fixed,
-                "That is outside its bounds; change one of them.")  # fmt: skip
-        lower, upper = np.where(is_held, pinned, lower), np.where(is_held, pinned, upper)
-    is_fixed = lower == upper
-    values = np.where(is_fixed, lower, values)
-    _refuse((values < lower) | (values > upper), names, "start", start,
-            "That is outside its bounds; change one of them.")  # fmt: skip
-    if lower.shape != upper.shape:
-        lower, upper = (np.ascontiguousarray(b) for b in np.broadcast_arrays(lower, upper))
-    n_fixed = np.count_nonzero(is_fixed if is_fixed.ndim == 1 else is_fixed.all(axis=0))
-    is_started = not np.count_nonzero(np.isnan(values))
-    return values, is_started, lower, upper, len(names) - int(n_fixed)
+    n_free = len(names)
+    for index, (low, high) in box.items():
+        if not _any(low < high):
+            values[index], n_free = low, n_free - 1
+        elif _any(low == high):
+            values[index] = np.where(low == high, low, values[index])
+        if _any((values[index] < low) | (values[index] > high)):
+            given = firsts[index] if hasattr(start, "keys") else start
+            raise _refusal("start", names[index], given, _OUTSIDE)
+    is_started = not any([_any(value != value) for value in values])
+    if not box:
+        return _table(values), is_started, None, None, n_free
+    lows, highs = zip(*[box.get(index, _OPEN) for index in range(len(names))], strict=True)
+    both = _table(lows + highs)
+    lower = np.ascontiguousarray(both[..., : len(names)])
+    return _table(values), is_started, lower, np.ascontiguousarray(both[..., len(names) :]), n_free
 
 
 def _by_name(
@@ -135,11 +139,11 @@ def read_values(
     if labels is not None:
         mapping = _by_label(mapping, argument, labels)
     given = dict(sorted(_by_name(mapping, argument, names, f"{{{names[0]!r}: 1.0}}")))
-    values = _table(given, 0.0, argument, names, shape)
+    values = _table([_read(value, argument, names[i], shape) for i, value in given.items()])
     if not given or not np.isfinite(values).all():
         raise ValueError(f"{argument} is {brief(mapping)}. Give a parameter a finite value.")
     count = math.prod(shape or ())
-    return list(given), np.broadcast_to(values[..., list(given)], (count, len(given)))
+    return list(given), np.broadcast_to(values, (count, len(given)))
 
 
 def _start_values(
@@ -147,7 +151,9 @@ def _start_values(
 ) -> dict[int, Any]:
     if start is None or hasattr(start, "keys"):
         return dict(_by_name(start, "start", names, ""))
-    if not isinstance(start, list | tuple) or _is_row_per_series(start, len(names), shape):
+    if type(start) is np.ndarray and start.ndim == 1 and start.dtype == np.float64:
+        start = start.tolist()
+    elif not isinstance(start, _SEQUENCES) or _is_row_per_series(start, len(names), shape):
         start = list(np.moveaxis(np.atleast_1d(as_numbers(start, "start")), -1, 0))
     free = [index for index in range(len(names)) if index not in held]
     if len(start) not in (len(names), len(free)):
@@ -164,43 +170,46 @@ def _is_row_per_series(start: Any, k: int, shape: Shape | None) -> bool:
     return bool(shape) and all(np.ndim(row) > 0 and np.shape(row)[-1] == k for row in start)
 
 
-def _table(
-    given: dict[int, Any],
-    default: float,
-    argument: str,
-    names: tuple[str, ...],
-    shape: Shape | None,
-) -> Floats:
-    """(k,) values, or (count, k) if any differs by series."""
-    table = np.array([default] * len(names))
-    for index, value in given.items():
-        if value is None:
-            continue
-        if type(value) not in _PLAIN:
-            value = as_numbers(value, f"{argument} for {names[index]!r}")
-            if value.size == 1:
-                value = value.item()
-            else:
-                value = _per_series(value, f"{argument} for {names[index]!r}", shape)
-                if table.ndim == 1:
-                    table = np.tile(table, (len(value), 1))
-        table.T[index] = value
-    return table
-
-
-def _per_series(values: Floats, what: str, shape: Shape | None) -> Floats:
+def _read(value: Any, argument: str, name: str, shape: Shape | None) -> Value:
+    if type(value) in _PLAIN:
+        return float(value)
+    values = as_numbers(value, f"{argument} for {name!r}")
+    if values.size == 1:
+        return float(values.item())
     try:
         return np.broadcast_to(values, shape or ()).reshape(-1)
     except ValueError:
         remedy = f", or one for each of the {shape} series" if shape else ""
-        raise ValueError(f"{what} has shape {values.shape}. Pass one number{remedy}.") from None
+        raise ValueError(
+            f"{argument} for {name!r} has shape {values.shape}. Pass one number{remedy}."
+        ) from None
 
 
-def _refuse(is_bad: Any, names: tuple[str, ...], argument: str, given: Any, remedy: str) -> None:
-    if np.count_nonzero(is_bad):  # several times quicker than any()
-        name = names[np.nonzero(is_bad)[-1][0]]
-        value = given[name] if hasattr(given, "keys") else given
-        raise ValueError(f"{argument} for {name!r} is {brief(value)}. {remedy}")
+def _read_pair(pair: Any, name: str, shape: Shape | None) -> tuple[Value, Value]:
+    if not (isinstance(pair, (tuple, list, np.ndarray)) and len(pair) == 2):
+        raise TypeError(
+            f"bounds for {name!r} is {brief(pair)}. Pass (low, high), with None for an open end."
+        )
+    low = -math.inf if pair[0] is None else _read(pair[0], "bounds", name, shape)
+    high = math.inf if pair[1] is None else _read(pair[1], "bounds", name, shape)
+    if _any((low > high) | (low != low) | (high != high) | (low == math.inf) | (high == -math.inf)):
+        raise _refusal("bounds", name, pair, "Pass (low, high) with low below high.")
+    return low, high
+
+
+def _any(flags: Any) -> bool:
+    return flags if type(flags) is bool else bool(flags.any())
+
+
+def _table(values: Sequence[Value]) -> Floats:
+    """(k,) values, or (count, k) if any differs by series."""
+    if _PLAIN.issuperset(map(type, values)):
+        return np.array(values)
+    return np.stack(np.broadcast_arrays(*values), axis=-1)
+
+
+def _refusal(argument: str, name: str, given: Any, remedy: str) -> ValueError:
+    return ValueError(f"{argument} for {name!r} is {brief(given)}. {remedy}")
 
 
 def draw_seed(rng: Any) -> int:

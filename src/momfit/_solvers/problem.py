@@ -1,14 +1,17 @@
 """A batch of series to fit with one model."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from momfit._kernels.adequacy import have_patterns
 from momfit._kernels.rows import Rows, end_to_end, realigned, rectangular
 from momfit._solvers.engine import Engine
 from momfit._typing import Flags, Floats, Integers
+
+_Kind = TypeVar("_Kind", bound=np.generic)
 
 
 class HoldsArrays:
@@ -149,7 +152,7 @@ class Problem(HoldsArrays):
             return values[firsts[0] : firsts[0] + self.rows.total]
         return values[np.repeat(firsts - offsets, lengths) + np.arange(self.rows.total)]
 
-    def by_row(self, values: Floats) -> Floats:
+    def by_row(self, values: NDArray[_Kind]) -> NDArray[_Kind]:
         """Repeats each series' value, along the last axis, for each of its rows."""
         return values.repeat(self.lengths, axis=-1)
 
@@ -162,7 +165,7 @@ class Problem(HoldsArrays):
         padded[..., np.arange(self.rows.longest) < self.lengths[:, None]] = values
         return padded
 
-    def totals(self, values: Floats) -> Floats:
+    def totals(self, values: Floats | Flags) -> Floats:
         """Sums flat (..., rows.total) values within each series."""
         if self.rows.shortest:
             return np.add.reduceat(values, self.offsets, axis=-1, dtype=float)
