@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import momfit
 from momfit import models
@@ -74,6 +74,23 @@ def test_a_start_in_another_form_gives_the_canonical_one(name, start):
     x, expected, y = CASES[name]
     result = momfit.fit(name, x, y, start=start, method="nls")
     np.testing.assert_allclose(result.theta, expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("hill", [-2, 2])
+def test_the_lower_of_two_mirrored_minima_is_found(hill):
+    def curve(x, bottom, top, location, hill, asymmetry):
+        return bottom + (top - bottom) / (1 + (x / location) ** -hill) ** asymmetry
+
+    x = np.geomspace(0.03, 30, 40)
+    y = curve(x, 0, 10, 1, hill, 0.7) + 0.1 * np.random.default_rng(0).normal(size=(30, 40))
+    starts = [0, 10, 1, hill, 0.7], [10, 0, 1, -hill, 1.4]
+    costs = [
+        [np.square(curve(x, *optimize.curve_fit(curve, x, row, start)[0]) - row).sum() for row in y]
+        for start in starts
+    ]
+    assert set(np.argmin(costs, axis=0)) == {0, 1}
+    result = momfit.fit_many("log_logistic5", x, y, method="nls")
+    np.testing.assert_allclose(result.rss, np.min(costs, axis=0), rtol=1e-6)
 
 
 def test_bounds_and_fixed_values_overrule_the_form():

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ import momfit
 from momfit import NLS
 from momfit._api.posing import pose
 from momfit._expressions import call
+from momfit._kernels.callback import CENTRAL, CHECKED
 from momfit._models.losses import Loss, RowTerms
 from momfit._status import Status
 
@@ -55,15 +57,42 @@ def complex_step(function, x, theta):
         (decay, X * 1e12, [2, 0]),
         (decay, X, [2, 1e-25]),
         (peak, 1.7e9 + 10 * X, [1, 1.7e9 + 9, 4]),
+        (lambda x, *theta: 1e3 + peak(x, *theta), 1e5 + X, [1, 1e5 + 1, 0.4]),
         (peak, 1e-12 * (X - 1), [1, 0, 4e-13]),
         (lambda x, a, b: 1e4 + decay(x, a, b), X, [2, -1]),
     ],
 )
-def test_slopes_have_no_units(function, x, theta):
+@pytest.mark.parametrize(("kind", "error"), [(CENTRAL, 2e-8), (CHECKED, 1e-5)])
+def test_slopes_have_no_units(function, x, theta, kind, error):
     problem = posed(function, x, X, theta)
-    slopes = problem.engine.jacobian(problem.rows, problem.start)[:-1]
+    with np.errstate(all="ignore"):
+        slopes = problem.engine.calls.series(0).slopes(None, problem.start, None, kind)[0][:-1]
     exact = complex_step(function, x, problem.start)
-    assert (np.abs(slopes - exact).max(axis=1) < 2e-8 * np.abs(exact).max(axis=1)).all()
+    assert (np.abs(slopes - exact).max(axis=1) < error * np.abs(exact).max(axis=1)).all()
+
+
+def test_forward_differences_do_not_hide_a_confounded_parameter():
+    problem = posed(lambda x, a, b, c: a * np.exp(b * x + c), X, X, [1, -1, 0.3])
+    linear = problem.engine.solver().linearize(problem.rows, problem.start)
+    assert linear.identified.tolist() == [[False, True, False]]
+
+
+@pytest.mark.parametrize(("method", "groups", "allowed"), [("nls", 1, 1.2), ("mom", 28, 1.4)])
+def test_the_function_runs_little_more_than_under_scipy(method, groups, allowed):
+    x, lengths = np.linspace(0.1, 2, 1000), []
+    y = peak(x, 2, 1, 0.5) + 0.04 * np.random.default_rng(0).normal(size=(8, 1000))
+
+    def counted(x, *theta):
+        x = np.asarray(x)
+        lengths.append(len(x))
+        return peak(x, *theta)
+
+    for row, group in itertools.product(y, range(groups)):
+        optimize.curve_fit(counted, x[group::groups], row[group::groups], [1.5, 1.2, 0.6])
+    theirs = sum(lengths)
+    for row in y:
+        momfit.fit(counted, x, row, start=[1.5, 1.2, 0.6], method=method)
+    assert sum(lengths) - theirs <= allowed * theirs
 
 
 @pytest.mark.parametrize("x_unit", [1e-12, 1, 1e12])

@@ -3,7 +3,7 @@ import pytest
 
 import momfit
 from momfit._api.posing import pose
-from momfit._starts import find_start
+from momfit._starts import find_start, find_starts
 
 X = np.linspace(0, 10, 80)
 CURVES = {
@@ -48,3 +48,12 @@ def test_it_is_finite_and_within_bounds_for_any_series():
     start = find_start(problem)
     assert (np.isfinite(start) & (start >= [-3, 20]) & (start <= [-2, np.inf])).all()
     assert find_start(problem.take(slice(0, 0))).shape == (0, 2)
+
+
+def test_least_squares_joins_in_only_where_the_start_is_in_doubt():
+    y = CURVES["gaussian"] + 0.05 * np.random.default_rng(0).normal(size=(2, 80))
+    y[0, ::11] += 30
+    y[1, 60:66] += 30
+    starts = find_starts(problem_of("gaussian", y))
+    np.testing.assert_allclose(starts[:, 0], [[5, 4, 0.6, 1]] * 2, rtol=0.05)
+    assert starts[:, 1, 1] == pytest.approx([4, X[60:66].mean()], abs=0.05)

@@ -48,9 +48,7 @@ def bind_callable(
         argument = Argument(n_rows, None, kind)
         if variables[0] is not x:
             argument = _as_given(argument, function, x, variables, start, names)
-    model = CallableModel(function, text, names, columns)
-    model.argument = argument
-    return model, variables
+    return CallableModel(function, text, names, columns, argument), variables
 
 
 def _as_given(
@@ -160,9 +158,8 @@ def _bind_table(
     if reader.is_blind or not columns:
         # Any column might be the response, which must not order the rows.
         columns = {"the row number": _row(shape[-1] if shape else 0)} | columns
-    model = CallableModel(function, text, names, tuple(columns))
-    model.argument = Argument(shape[-1] if shape else 0, x)
-    return model, list(columns.values())
+    argument = Argument(shape[-1] if shape else 0, x)
+    return CallableModel(function, text, names, tuple(columns), argument), list(columns.values())
 
 
 def _numeric(table: Table, names: tuple[str, ...], shape: Shape) -> dict[str, Floats]:

@@ -81,7 +81,8 @@ def curve_fit(
         if not start:
             raise ValueError("Unable to determine number of fit parameters. Pass p0.")
     else:
-        start = p0 if type(p0) is list and p0 and type(p0[0]) is float else np.ravel(p0).tolist()
+        is_plain = type(p0) in (list, tuple) and p0 and type(p0[0]) is float
+        start = list(p0) if is_plain else np.ravel(p0).tolist()
     n = len(start)
     box = None if bounds is _UNBOUNDED else arguments.read_bounds(bounds, start)
     estimator = _NLS
@@ -201,9 +202,9 @@ def _weighted_slopes(problem: Problem, theta: Floats) -> Floats:
 def _covariance(problem: Problem, theta: Floats, absolute_sigma: bool, is_lm: bool) -> Floats:
     """SciPy's, in which a parameter on its bound counts as free."""
     linear = problem.engine.solver().linearize(problem.rows, theta, None, None, None, True)
-    n, rank, cov = len(theta), linear.rank[0], linear.inverse[0]
+    n, rank, root = len(theta), linear.rank.item(), linear.root[0]
     freedom = problem.rows.total - n
-    is_known = math.isfinite(linear.gain[0]) and (absolute_sigma or freedom > 0)
+    is_known = math.isfinite(linear.gain.item()) and (absolute_sigma or freedom > 0)
     if not is_known or (rank < n and is_lm):
         _warn(_NO_COVARIANCE, 4)
         return np.full((n, n), np.inf)
@@ -211,8 +212,8 @@ def _covariance(problem: Problem, theta: Floats, absolute_sigma: bool, is_lm: bo
         _warn(f"{_NO_COVARIANCE} in full: pcov leaves out what the data do not determine.", 4)
         directions, sizes, _ = np.linalg.svd(_weighted_slopes(problem, theta), full_matrices=False)
         root = directions[:, :rank] / sizes[:rank]
-        cov = root @ root.T
-    return cov if absolute_sigma else cov * (linear.cost[0] / freedom)
+    cov: Floats = root.dot(root.T)
+    return cov if absolute_sigma else cov * (linear.cost.item() / freedom)
 
 
 def _warn(message: str, stacklevel: int = 3) -> None:

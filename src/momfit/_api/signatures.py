@@ -1,6 +1,7 @@
 """Which of a function's arguments are parameters, and what they are called."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -31,6 +32,11 @@ def read_signature(function: Callable[..., Any]) -> tuple[tuple[str, ...], int, 
     return tuple([a.name for a in named]), sum(a.default is a.empty for a in named), rest
 
 
+def _is_row(value: Any) -> bool:
+    # np.ndim takes as long as a pass of a small fit to find that a float has no dimensions.
+    return type(value) is not float and np.ndim(value) > 0
+
+
 def parameter_names(function: Callable[..., Any], start: Any, fixed: Any) -> tuple[str, ...]:
     """Every positional argument after x, unless a sequence `start` says how many, as in SciPy."""
     names, n_required, rest = read_signature(function)
@@ -46,13 +52,16 @@ def parameter_names(function: Callable[..., Any], start: Any, fixed: Any) -> tup
                 "Pass start, with a value or None for each."
             )
         return names
-    if isinstance(start, list | tuple) and not (start and all(np.ndim(row) for row in start)):
+    if isinstance(start, (list, tuple)) and not (start and all(map(_is_row, start))):
         count = len(start)
     else:
         count = np.atleast_1d(start).shape[-1]
     if rest is None and (count < n_required or count + len(held) == len(names)):
         return names
-    if rest is not None:
-        extra = (f"{rest}{i}" for i in range(count - len(names)))
-        names += tuple([name + "_" * (name in names) for name in extra])
-    return names[: max(count, n_required)]
+    return (names if rest is None else _extended(names, rest, count))[: max(count, n_required)]
+
+
+@lru_cache(maxsize=64)
+def _extended(names: tuple[str, ...], rest: str, count: int) -> tuple[str, ...]:
+    extra = (f"{rest}{i}" for i in range(count - len(names)))
+    return names + tuple([name + "_" * (name in names) for name in extra])

@@ -4,7 +4,12 @@ from typing import Any
 from momfit._kernels.solver import Solver
 from momfit._typing import Floats, Integers
 
+ROUGH: int
+CHECKED: int
+CENTRAL: int
+
 class Curve:
+    error: float
     def __init__(
         self,
         function: Callable[..., Any],
@@ -23,7 +28,7 @@ class Curve:
         values: Floats,
         lower: Floats | None,
         upper: Floats | None,
-        is_precise: bool,
+        kind: int,
     ) -> Floats: ...
 
 def gauss_newton_step(

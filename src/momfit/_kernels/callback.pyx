@@ -27,7 +27,14 @@ cdef cnp.dtype FLOAT64 = cnp.PyArray_DescrFromType(cnp.NPY_FLOAT64)
 cdef double FORWARD_STEP = 1.5e-8, CENTRAL_STEP = 6e-6
 cdef double ROUNDING = 2.2e-16
 cdef double ACCURATE = 1e-9  # the relative error of a slope that needs no better step
+cdef double TOLERABLE = 3e-6  # that of a forward difference which may stand for a central one
 cdef int MOST_STEPS = 14
+
+
+# How slopes are taken: by forward differences; likewise, if one more call shows them to be good;
+# by central differences.
+cpdef enum:
+    ROUGH, CHECKED, CENTRAL
 
 
 cdef cnp.ndarray array_from(const double* values, Py_ssize_t size, Py_ssize_t stride):
@@ -62,6 +69,7 @@ cdef class Curve:
     cdef double[64] steps  # the last good central step of the first parameters, or zero
     cdef Py_ssize_t size, n
     cdef bint is_strict  # whether an exception always passes through
+    cdef readonly double error  # relative, in the last slopes, if they were checked; else zero
 
     def __cinit__(
         self, function, fresh, judge, Py_ssize_t size, cnp.ndarray picks, cnp.ndarray weights,
@@ -120,23 +128,61 @@ cdef class Curve:
 
     def jacobian(
         self, cnp.ndarray theta not None, cnp.ndarray values not None, cnp.ndarray lower,
-        cnp.ndarray upper, bint is_precise,
+        cnp.ndarray upper, int kind,
     ):
         """The k slopes and then `values`, as (k + 1, n). A fixed parameter's slopes are zero."""
         cdef Py_ssize_t i, k = cnp.PyArray_SIZE(theta), n = self.n
         cdef cnp.ndarray out = new_array(cnp.NPY_FLOAT64, k + 1, n)
-        cdef cnp.ndarray scratch = new_array(cnp.NPY_FLOAT64, k + 2 * n)
+        cdef cnp.ndarray scratch = new_array(cnp.NPY_FLOAT64, 2 * k + 2 * n)
         cdef double* point = <double*>memcpy(data(scratch), floats_of(theta, k), 8 * k)
+        cdef double* back = <double*>memcpy(point + k + 2 * n, point, 8 * k)
         cdef double* centre = <double*>memcpy(data(out) + k * n, floats_of(values, n), 8 * n)
-        cdef double low = -INFINITY, high = INFINITY
+        cdef double step, change, size = 0, least = INFINITY, low = -INFINITY, high = INFINITY
+        for i in range(n):
+            size += self.weight(i) * fabs(centre[i])
         for i in range(k):
             if lower is not None:
                 low, high = floats_of(lower, k)[i], floats_of(upper, k)[i]
             if low == high:
                 memset(data(out) + i * n, 0, 8 * n)
-            elif is_precise or not self.forward(point, k, i, low, high, centre, data(out) + i * n):
-                self.central(point, k, i, low, high, centre, data(out) + i * n)
+                continue
+            step = self.first_step(point, i) * (FORWARD_STEP / CENTRAL_STEP)
+            if kind == ROUGH or kind == CHECKED and low + 2 * step <= point[i] <= high - step:
+                change = self.forward(point, k, i, step, low, high, centre, data(out) + i * n)
+                # A curve that moved too little or too much gives no slope to be trusted.
+                if (1e-11 if kind == ROUGH else 5e-10) * size < change < 1e-5 * size:
+                    # Irregular, so that the errors of two slopes do not cancel in the check.
+                    back[i], least = point[i] - step * (0.6 + 0.618 * i % 1), min(least, change)
+                    continue
+            self.central(point, k, i, low, high, centre, data(out) + i * n)
+        self.error = 0
+        if kind == CHECKED and least < INFINITY:
+            self.error = self.surprise(point, back, k, data(out)) / least + 1e-8
+            if not self.error <= TOLERABLE:
+                return self.jacobian(theta, values, lower, upper, CENTRAL)
         return out
+
+    cdef double surprise(
+        self, double* point, double* other, Py_ssize_t k, const double* jacobian
+    ) except? -1:
+        """How far the curve at the other point is from where the slopes put it.
+
+        Curvature and the function's own noise both show in it, as they do in the slopes.
+        """
+        cdef Py_ssize_t row, i
+        cdef double* found = point + k
+        cdef double gap, total = 0
+        self.evaluate(other, k, found, False)
+        for row in range(self.n):
+            gap = found[row] - jacobian[k * self.n + row]
+            for i in range(k):
+                gap -= jacobian[i * self.n + row] * (other[i] - point[i])
+            total += self.weight(row) * fabs(gap)
+        return total
+
+    cdef inline double first_step(self, const double* point, Py_ssize_t i) noexcept:
+        """For a central difference. The parameter's size says nothing at zero, or for a date."""
+        return self.steps[i] if i < 64 and self.steps[i] else CENTRAL_STEP * (fabs(point[i]) or 1)
 
     cdef int moved(
         self, double* point, Py_ssize_t k, Py_ssize_t i, double value, double* out, bint is_strict
@@ -150,38 +196,30 @@ cdef class Curve:
     cdef inline double weight(self, Py_ssize_t row) noexcept:
         return 1 if self.weights is None else data(self.weights)[row]
 
-    cdef int forward(
-        self, double* point, Py_ssize_t k, Py_ssize_t i, double low, double high,
+    cdef double forward(
+        self, double* point, Py_ssize_t k, Py_ssize_t i, double step, double low, double high,
         const double* centre, double* out,
-    ) except -1:
-        """One call. False if the curve moved too little or too much for the slope to be trusted."""
+    ) except? -1:
+        """One call. Returns how far the curve moved."""
         cdef Py_ssize_t row
-        cdef double change = 0, size = 0, step = FORWARD_STEP * (fabs(point[i]) or 1)
-        if i < 64 and self.steps[i]:
-            step = self.steps[i] * (FORWARD_STEP / CENTRAL_STEP)
+        cdef double change = 0
         cdef double value = point[i] + step if point[i] + step <= high else point[i] - step
         if value < low or value == point[i]:
-            return False
+            return 0
         self.moved(point, k, i, value, out, self.is_strict)
         step = 1 / (value - point[i])
         for row in range(self.n):
             out[row] -= centre[row]
             change += self.weight(row) * fabs(out[row])
-            size += self.weight(row) * fabs(centre[row])
             out[row] *= step
-        return 1e-11 * size < change < 1e-5 * size
+        return change
 
     cdef int central(
         self, double* point, Py_ssize_t k, Py_ssize_t i, double low, double high,
         const double* centre, double* out,
     ) except -1:
-        """Seeks the step at which curvature and rounding both do least harm.
-
-        The parameter's size is only the first guess: it says nothing at zero, or for a date.
-        """
-        cdef double step = CENTRAL_STEP * (fabs(point[i]) or 1)
-        if i < 64 and self.steps[i]:
-            step = self.steps[i]
+        """Seeks the step at which curvature and rounding both do least harm."""
+        cdef double step = self.first_step(point, i)
         cdef double least = 4 * ROUNDING * fabs(point[i]), most = (high - low) / 4
         cdef double too_short = 0, too_long = INFINITY, best = 0.01, last_bend = INFINITY
         cdef double error, first = min(max(step, least), most), leap = 1e3
@@ -353,18 +391,32 @@ cdef class CallbackSolver(Solver):
         return 0
 
     cdef int linearize_each(self, Problems* problems, Linearization* out) except -1 nogil:
-        cdef Py_ssize_t index, i, length, m = self.k + 1
+        cdef Py_ssize_t index
+        cdef double error
         with gil:
             for index in range(problems.series.count):
-                length = rows_used(problems.series.spans[index].length, problems.thinning)
-                system, out.cost[index] = self.backend.system(*self.arguments(problems, index))
-                for i in range(m):
-                    self.block[i] = floats_of(system, m * length) + i * length
-                    self.ridge[i] = INFINITY if i < self.k and is_fixed(problems, index, i) else 0
-                memset(self.triangle, 0, 8 * m * m)
-                absorb(self.triangle, m, self.block, length)
+                error = self.factorize(problems, index, out, CENTRAL if out.root else CHECKED)
+                if error:
+                    # Slopes that differ by little more than their errors may really be the same.
+                    reveal_rank(&self.factor, self.triangle, self.ridge, 1, 1e3 * error)
+                    if self.factor.rank < self.factor.n_free:
+                        self.factorize(problems, index, out, CENTRAL)
                 self.report(self.triangle, self.ridge, 1, out, index)
         return 0
+
+    cdef double factorize(
+        self, Problems* problems, Py_ssize_t index, Linearization* out, int kind
+    ) except -1:
+        """Fills in the triangle, the ridge and the cost. Returns the error of the slopes."""
+        cdef Py_ssize_t i, m = self.k + 1
+        cdef Py_ssize_t length = rows_used(problems.series.spans[index].length, problems.thinning)
+        system, out.cost[index], error = self.backend.system(*self.arguments(problems, index), kind)
+        for i in range(m):
+            self.block[i] = floats_of(system, m * length) + i * length
+            self.ridge[i] = INFINITY if i < self.k and is_fixed(problems, index, i) else 0
+        memset(self.triangle, 0, 8 * m * m)
+        absorb(self.triangle, m, self.block, length)
+        return error
 
     cdef int residuals(self, Problems* problems, Py_ssize_t index, double* out) except -1 nogil:
         cdef Py_ssize_t length = rows_used(problems.series.spans[index].length, problems.thinning)

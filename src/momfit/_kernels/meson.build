@@ -14,7 +14,7 @@ fs = import('fs')
 modules = [
   'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'gauss_newton', 'callback',
   'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
-  'search', 'heats', 'waves',
+  'search', 'heats', 'waves', 'moves',
   'likelihood', 'robust_scale', 'sample', 'noise', 'subsets', 'leverage', 'mm',
 ]
 foreach name : modules

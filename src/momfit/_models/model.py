@@ -1,6 +1,5 @@
 """A curve with named parameters: a graph where we have one, else a Python function."""
 
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -77,18 +76,3 @@ def graph_model(
 ) -> GraphModel:
     """One object for each model, since its tapes are cached by its identity."""
     return GraphModel(node, text, names, variables, family)
-
-
-class OpaqueModel(Model):
-    """A callable that could not be traced."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        text: str,
-        names: tuple[str, ...],
-        variables: tuple[str, ...],
-    ) -> None:
-        super().__init__(text, names, variables)
-        self.function = function
-        self.is_linear = bytes(self.k)

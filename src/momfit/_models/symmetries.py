@@ -30,18 +30,32 @@ def graph_symmetries(node: Node, k: int, n_variables: int) -> Integers:
 
 
 def find_symmetries(
-    curves: Callable[[Floats], Floats], point: Floats, terms: Sequence[tuple[int, ...]] = ()
+    curves: Callable[[Floats], Floats],
+    point: Floats,
+    terms: Sequence[tuple[int, ...]] = (),
+    screen: Callable[[Floats], Floats] | None = None,
 ) -> Integers:
     """Rows of signed positions from 1, such as [1, 2, -3] for a third parameter of either sign.
 
     `curves` maps (n, k) parameters to n curves. `terms` lists the parameters of each summand.
+    `screen` is a cheaper `curves`, which only rules candidates out.
     """
     k = len(point)
     candidates = dict.fromkeys(itertools.islice(_candidates(k, terms), _MOST_CANDIDATES))
     maps = np.array(list(candidates), np.int64).reshape(-1, k)
+
+    def with_images(theta: Floats) -> Floats:
+        return np.vstack([theta, np.sign(maps) * theta[np.abs(maps) - 1]])
+
+    if screen is not None:
+        values = screen(with_images(point))
+        slack = 1e-9 * np.abs(values[0]).max(initial=0, where=np.isfinite(values[0]))
+        maps = maps[~(np.abs(values[1:] - values[0]) > slack).any(axis=1)]
     # Two points, since at one of them a branch of the model may be switched off.
     for theta in (point, point * (0.6 + _irregular(k, 0.7))):
-        values = curves(np.vstack([theta, np.sign(maps) * theta[np.abs(maps) - 1]]))
+        if not len(maps):
+            return maps
+        values = curves(with_images(theta))
         rows = np.isfinite(values[0])
         reference, images = values[0, rows], values[1:, rows]
         if not rows.any() or not np.ptp(reference):

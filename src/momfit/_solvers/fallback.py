@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from momfit._expressions import column, compile_program, constant, parameter
 from momfit._inputs import as_numbers
-from momfit._kernels.callback import CallbackSolver, Curve
+from momfit._kernels.callback import CENTRAL, ROUGH, CallbackSolver, Curve
 from momfit._kernels.machine import Tape
+from momfit._kernels.moves import squared_terms
 from momfit._kernels.rows import Rows, rectangular
 from momfit._kernels.solver import Solver
 from momfit._models.losses import SQUARED, Loss
@@ -101,7 +102,7 @@ class FallbackEngine(Engine):
             curve = Curve(function, fresh, calls.judge, size, None, None, True)
             curves[index] = curve.values(point)
             if with_slopes:
-                curves[index] = curve.jacobian(point, curves[index], *series.room(point), True)
+                curves[index] = curve.jacobian(point, curves[index], *series.room(point), CENTRAL)
         if not curves:
             size = argument.n_rows if argument.kind is None else variables[0].shape[-1]
         out = np.full((with_slopes * self.model.k + 1, len(theta), size), np.nan)
@@ -122,37 +123,26 @@ class FallbackEngine(Engine):
         near = np.where(np.isnan(series.start), calls.last_solution, series.start)
         point = generic_point(near, series.lower, series.upper)
         whole = series.unchecked(None, False)
-        few = np.linspace(0, series.length - 1, _SCREENED_ROWS).astype(np.int64)
-        screen = series.shortcut(few, point) if k > 2 else None
-        if screen is not None:
-            screen = screen.renewed(False)
+        few = np.linspace(0, series.size - 1, _SCREENED_ROWS).astype(np.int64)
 
-        def is_allowed(theta: Floats) -> bool:
-            return series.lower is None or not (
-                ((theta < series.lower) | (theta > series.upper)).any()
-            )
+        def within_bounds(compute: Callable[[Floats], Floats], n: int, thetas: Floats) -> Floats:
+            is_allowed = np.ones(len(thetas), bool)
+            if series.lower is not None:
+                is_allowed = ((series.lower <= thetas) & (thetas <= series.upper)).all(axis=1)
+            curves = np.full((len(thetas), n), np.nan)
+            for index in is_allowed.nonzero()[0]:
+                curves[index] = compute(thetas[index])
+            return curves
 
-        def values(theta: Floats) -> Floats:
-            return whole.values(theta) if is_allowed(theta) else np.full(series.length, np.nan)
-
-        def curves(thetas: Floats) -> Floats:
-            """Those that differ from the first on a few rows are not worth computing in full."""
-            out = np.full((len(thetas), series.length), np.nan)
-            out[0] = values(thetas[0])
-            slack = 1e-9 * np.abs(out[0]).max(initial=0, where=np.isfinite(out[0]))
-            for theta, curve in zip(thetas[1:], out[1:], strict=True):
-                if not (
-                    screen
-                    and is_allowed(theta)
-                    and ((np.abs(screen.values(theta) - out[0, few]) > slack).any())
-                ):
-                    curve[:] = values(theta)
-            return out
-
-        maps = find_symmetries(curves, point)
+        curves = partial(within_bounds, whole.values, series.length)
+        # Even if the function mixes rows, a symmetry holds on a few of them too.
+        screen = partial(within_bounds, partial(series.probe, few), len(few))
+        can_screen = np.isfinite(screen(point[None])).any()
+        maps = find_symmetries(curves, point, screen=screen if can_screen else None)
         # A parameter with no effect here would seem to have every symmetry.
         for i in np.flatnonzero((maps != np.arange(1, k + 1)).any(axis=0)):
-            if agree(values(point), values(point * (1 - 0.03 * (np.arange(k) == i))), 1e-8):
+            pair = np.array([point, point * (1 - 0.03 * (np.arange(k) == i))])
+            if all(agree(a, b, 1e-8) for a, b in (compute(pair) for compute in (screen, curves))):
                 maps = maps[maps[:, i] == i + 1]
         return maps
 
@@ -187,13 +177,8 @@ class _Backend:
     def _terms(self, columns: list[Floats], settings: Floats | None) -> Terms:
         data = columns[self.engine.response :]
         y, root = data[0], data[1] if len(data) > 1 else None
-
-        def squared(values: Floats) -> tuple[Floats, Floats | None, float]:
-            residuals = y - values if root is None else (y - values) * root
-            return residuals, root, float(residuals.dot(residuals))
-
         if self.loss is SQUARED:
-            return squared
+            return partial(squared_terms, y, root)
         tape = _loss_tape(self.loss, root is not None)
         settings = _NO_SETTINGS if settings is None else settings
 
@@ -223,42 +208,43 @@ class _Backend:
             shortcut or series.curve(rows, start), terms, self.loss is SQUARED, lower, upper
         )
         status = descent.run(start, tolerance, max_passes)
-        if status != Status.NOT_FINITE:
-            theta = descent.theta
-            # A function may mix rows for some parameters only.
-            if shortcut and tolerance < _ROUGH:
-                series.is_row_by_row = agree(series.values(rows, theta), descent.values)
-                if not series.is_row_by_row:
-                    return self.solve(columns, start, lower, upper, settings, tolerance, max_passes)
-            has_every_slope = (
-                lower is None or upper is None or bool(((lower < upper) | series.is_fixed).all())
-            )
-            if (
-                rows is None
-                and has_every_slope
-                and descent.is_precise
-                and descent.jacobian is not None
-            ):
-                series.keep(theta, descent.jacobian)
-            self.calls.last_solution = theta
-        return descent.theta, descent.cost, status, descent.passes
+        if status == Status.NOT_FINITE:
+            return start, descent.cost if descent.cost < math.inf else math.nan, status, 1
+        theta = descent.theta
+        # A function may mix rows for some parameters only.
+        if shortcut and tolerance < _ROUGH:
+            series.is_row_by_row = agree(series.values(rows, theta), descent.values)
+            if not series.is_row_by_row:
+                return self.solve(columns, start, lower, upper, settings, tolerance, max_passes)
+        has_every_slope = (
+            lower is None or upper is None or bool(((lower < upper) | series.is_fixed).all())
+        )
+        if (
+            rows is None
+            and has_every_slope
+            and descent.slopes != ROUGH
+            and descent.jacobian is not None
+        ):
+            series.keep(theta, descent.jacobian)
+        self.calls.last_solution = theta
+        return theta, descent.cost, status, descent.passes
 
     @np.errstate(all="ignore")
     def system(
         self, columns: list[Floats], theta: Floats, lower: Floats | None, upper: Floats | None,
-        settings: Floats | None,
-    ) -> tuple[Floats, float]:  # fmt: skip
+        settings: Floats | None, kind: int,
+    ) -> tuple[Floats, float, float]:  # fmt: skip
         located = self._locate(columns, theta)
         if located is None:
-            return np.full((len(theta) + 1, len(columns[-1])), np.nan), math.nan
+            return np.full((len(theta) + 1, len(columns[-1])), np.nan), math.nan, 0.0
         held = None if lower is None else lower == upper
-        system = located[0].jacobian(located[1], theta, held)
+        system, error = located[0].slopes(located[1], theta, held, kind)
         system[-1], root, cost = self._terms(columns, settings)(system[-1])
         if root is not None:
             system[:-1] *= root
         if held is not None:
             system[:-1][held] = 0
-        return system, cost
+        return system, cost, error
 
     @np.errstate(all="ignore")
     def residuals(self, columns: list[Floats], theta: Floats) -> Floats:

@@ -4,6 +4,7 @@ The function may mix rows, or hold arrays of its own. So it gets all of a series
 wanted are picked from what it returns. Each row carries its position in the batch for that.
 """
 
+import math
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from momfit._inputs import as_numbers, brief
-from momfit._kernels.callback import Curve
+from momfit._kernels.callback import CENTRAL, Curve
 from momfit._kernels.rows import Rows
-from momfit._models.model import OpaqueModel
+from momfit._models.model import Model
 from momfit._solvers.fallback_argument import Argument, copier, take_rows, take_series
 from momfit._typing import Flags, Floats, Integers
 
@@ -24,10 +25,15 @@ _SCALES = (1, 1e-3, 1e3, 1e-6, 1e6, 1e-12, 1e12)  # to try for a parameter with 
 _SHORTEST_SPLIT = 100  # a shorter series costs no more to evaluate than a part of it
 
 
-class CallableModel(OpaqueModel):
-    """A function, and the x that it is called with."""
+class CallableModel(Model):
+    """A function that could not be traced, and the x that it is called with."""
 
-    argument: Argument
+    def __init__(
+        self, function: Callable[..., Any], text: str, names: tuple[str, ...],
+        variables: tuple[str, ...], argument: Argument,
+    ) -> None:  # fmt: skip
+        super().__init__(text, names, variables)
+        self.function, self.argument, self.is_linear = function, argument, bytes(self.k)
 
 
 def generic_point(theta: Floats, lower: Floats | None, upper: Floats | None) -> Floats:
@@ -88,14 +94,13 @@ class Series:
         self.size = length
         self.every_position = np.arange(float(first), first + length).tobytes()
         self.places: Integers | None = None
-        self.start, self.lower, self.upper = (
-            _own(values, index) for values in (calls.start, calls.lower, calls.upper)
-        )
+        self.start = _own(calls.start, index)
+        self.lower, self.upper = _own(calls.lower, index), _own(calls.upper, index)
         self.is_fixed = self.lower is not None and self.lower == self.upper
         *variables, sources = columns = [
-            values[:length] if is_shared else values[first : first + length]
-            for values, is_shared in zip(calls.rows.columns, calls.rows.shared, strict=True)
-        ][: calls.position + 1]
+            values[:length] if calls.rows.shared[i] else values[first : first + length]
+            for i, values in enumerate(calls.rows.columns)
+        ]
         self.weights = None if calls.weights is None else calls.weights[first : first + length]
         argument = calls.model.argument
         if argument.kind is not None:
@@ -108,7 +113,7 @@ class Series:
         self.is_row_by_row = length >= _SHORTEST_SPLIT
         self.probes: list[tuple[Floats, Floats]] = []
         self.part: tuple[bytes, Curve] | None = None  # the last rows computed alone
-        self.recent: tuple[bytes, Floats] | None = None  # the last Jacobian, and where it was taken
+        self.recent: tuple[bytes, Floats, float] | None = None  # the last `slopes`, and where
         self.last_rows = b""
         if calls.has_gaps:
             self._mend(columns)
@@ -120,10 +125,10 @@ class Series:
         calls = self.calls
         return Curve(calls.model.function, fresh, calls.judge, size, picks, weights, is_strict)
 
-    def _probe(self, rows: Integers, theta: Floats) -> Floats:
+    def probe(self, rows: Integers, theta: Floats) -> Floats:
         """The values on an x that the caller never gave, where any failure is ours."""
         try:
-            x = take_rows(self.x, rows, self.length)
+            x = take_rows(self.x, rows, self.size)
             return self._curve(copier(x), len(rows), None, True).values(theta)
         except Exception:
             return np.full(len(rows), np.nan)
@@ -139,11 +144,11 @@ class Series:
         for scale in _SCALES:
             near = np.where(np.isnan(self.start), scale, self.start)
             point = generic_point(near, self.lower, self.upper)
-            low, high = (self._probe(rows, point)[whole] for rows in fillings)
+            low, high = (self.probe(rows, point)[whole] for rows in fillings)
             if 0 < np.ptp(low) < np.inf:
                 break
         # A flat or undefined curve shows nothing, but a function that needs every row says so.
-        can_shrink = np.isfinite(self._probe(whole, point)).any()
+        can_shrink = np.isfinite(self.probe(whole, point)).any()
         if agree(low, high) and (0 < np.ptp(low) < np.inf or not can_shrink):
             self.x = take_rows(self.x, fillings[0], self.length)
         else:
@@ -209,30 +214,38 @@ class Series:
             return self.curve(rows, theta).values(theta)
         return jacobian[-1].copy() if rows is None else jacobian[-1, rows]
 
-    def jacobian(self, rows: Integers | None, theta: Floats, held: Flags | None = None) -> Floats:
-        """Found for the whole series and kept, since MOM asks for each group at the same point.
+    def jacobian(self, rows: Integers | None, theta: Floats) -> Floats:
+        return self.slopes(rows, theta, None, CENTRAL)[0]
 
-        The slopes of `held` parameters may be left at zero.
+    def slopes(
+        self, rows: Integers | None, theta: Floats, held: Flags | None, kind: int
+    ) -> tuple[Floats, float]:
+        """The Jacobian and its `Curve.error`. The slopes of `held` parameters may be left at zero.
+
+        Found for the whole series and kept, since MOM asks for each group at the same point.
         """
         key = theta.tobytes() + (b"" if held is None else held.tobytes())
-        jacobian = self.known(theta)
+        jacobian, error = self.known(theta), 0.0
         if jacobian is None and self.recent is not None and self.recent[0] == key:
-            jacobian = self.recent[1]
-        if jacobian is None:
+            _, jacobian, error = self.recent
+        if jacobian is None or (error and kind == CENTRAL):
             lower, upper = self.room(theta)
             if held is not None:
                 lower = np.where(held, theta, -np.inf if lower is None else lower)
                 upper = np.where(held, theta, np.inf if upper is None else upper)
+                if (held > self.is_fixed).any():
+                    kind = CENTRAL  # at the wild points of a search, a check seldom passes
             # The same few rows at one point after another are a search for a start.
             is_search = held is not None and rows is not None and rows.tobytes() == self.last_rows
             self.last_rows = b"" if rows is None else rows.tobytes()
             curve = self.shortcut(rows, theta) if is_search else None
             if curve is not None:
-                return curve.jacobian(theta, curve.values(theta), lower, upper, True)
+                return curve.jacobian(theta, curve.values(theta), lower, upper, CENTRAL), 0.0
             curve = self.curve(None, theta)
-            jacobian = curve.jacobian(theta, curve.values(theta), lower, upper, True)
-            self.recent = key, jacobian
-        return jacobian.copy() if rows is None else jacobian.take(rows, axis=1)
+            values = curve.values(theta) if jacobian is None else jacobian[-1]
+            jacobian, error = curve.jacobian(theta, values, lower, upper, kind), curve.error
+            self.recent = key, jacobian, error
+        return jacobian.copy() if rows is None else jacobian.take(rows, axis=1), error
 
     def room(self, theta: Floats) -> tuple[Floats | None, Floats | None]:
         """The bounds of finite differences. A linear step may have left the caller's."""
@@ -292,7 +305,7 @@ class Calls:
 
     def remember(self, theta: Floats) -> None:
         """Keeps the values and slopes at the estimates, from which results are computed."""
-        failed = np.isnan(theta[:, 0]).tolist()
+        failed = list(map(math.isnan, theta[:, 0].tolist()))
         error, self.judge.error = self.judge.error, None
         if error is not None and all(failed) and (len(failed) == 1 or not self.judge.has_worked):
             raise error
@@ -328,8 +341,9 @@ class Calls:
         try:
             pickle.dumps(self.model)
         except (pickle.PicklingError, AttributeError, TypeError):
-            model = CallableModel(_lost, self.model.text, self.model.names, self.model.variables)
-            model.argument = Argument(0)
+            model = CallableModel(
+                _lost, self.model.text, self.model.names, self.model.variables, Argument(0)
+            )
             state |= {"model": model, "is_lost": True, "has_gaps": False}
         return state
 

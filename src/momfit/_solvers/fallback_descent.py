@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from momfit._kernels.callback import Curve, gauss_newton_step
+from momfit._kernels.callback import CENTRAL, CHECKED, ROUGH, Curve, gauss_newton_step
+from momfit._kernels.moves import BestPoint, LeavesBounds, Moves, OutOfPasses
 from momfit._status import Status
 from momfit._typing import Flags, Floats
 
@@ -33,79 +34,38 @@ def _optimize() -> Any:
     return optimize
 
 
-class _LeavesBounds(Exception):
-    """MINPACK knows no bounds, so it serves only until it meets one."""
-
-
-class _OutOfPasses(Exception):
-    """Stops SciPy, which would warn on reaching a limit of its own."""
-
-
-class Descent:
-    """`theta`, `values`, `residuals`, `root` and `cost` describe the best point so far."""
-
+class Descent(BestPoint):
     def __init__(
         self, curve: Curve, terms: Terms, is_squared: bool, lower: Floats | None,
         upper: Floats | None,
     ) -> None:  # fmt: skip
-        self.curve, self.terms, self.is_squared = curve, terms, is_squared
-        self.lower: Any = lower  # both None, or neither
-        self.upper: Any = upper
-        self.passes = 0
-        self.is_precise = False
-        self.jacobian: Floats | None = None
+        super().__init__(curve, terms, lower, upper)
+        self.is_squared = is_squared
 
     def run(self, start: Floats, tolerance: float, max_passes: int) -> Status:
-        self.cost = math.inf
         if not self.try_point(start):
-            self.theta, self.cost = start, math.nan
             return Status.NOT_FINITE
-        first = system = self._system()
+        first = system = self.system()
         if not math.isfinite(np.vdot(system, system)):
             return Status.NOT_FINITE
         tolerance = max(tolerance, _FINEST)
         for _ in range(_ATTEMPTS):
             before = self.cost
-            self._descend(system, tolerance, max_passes)
+            self._descend(system, max_passes)
             # A rough answer has no use for precise slopes.
-            self.is_precise |= tolerance < 1e-2
-            self.jacobian = None
+            if tolerance < 1e-2:
+                self.sharpen(CHECKED)
             system, gain, has_full_rank, is_settled = self._polish(tolerance, max_passes)
             if not is_settled:
                 if self.passes >= max_passes:
                     return Status.EXHAUSTED
-                if not self.is_precise or before - self.cost > 1e-3 * gain:
-                    self.is_precise = True
+                if self.slopes != CENTRAL or before - self.cost > 1e-3 * gain:
+                    self.sharpen(CENTRAL)
                     continue
                 if not gain <= self._blur(system):
                     return Status.STALLED
             return Status.CONVERGED if has_full_rank else self._degenerate(first, system)
         return Status.STALLED
-
-    def try_point(self, theta: Floats, slack: float = 0.0) -> bool:
-        """Moves to `theta` if the cost is lower there."""
-        values = self.curve.values(theta)
-        self.trial = residuals, root, cost = self.terms(values)
-        self.passes += 1
-        if not -math.inf < cost < self.cost + slack:
-            return False
-        self.theta, self.values, self.jacobian = theta, values, None
-        self.drop = self.cost - cost
-        self.residuals, self.root, self.cost = residuals, root, cost
-        return True
-
-    def weighted_jacobian(self) -> Floats:
-        if self.jacobian is None:
-            self.jacobian = self.curve.jacobian(
-                self.theta, self.values, self.lower, self.upper, self.is_precise
-            )
-        return self.jacobian if self.root is None else self.jacobian * self.root
-
-    def _system(self) -> Floats:
-        """The weighted slopes and residuals, as (k + 1, n)."""
-        system = self.weighted_jacobian().copy()
-        system[-1] = self.residuals
-        return system
 
     def _pressed(self, direction: Floats) -> Flags:
         """Which parameters are on a bound that `direction` does not lead away from."""
@@ -116,11 +76,13 @@ class Descent:
 
     def _step(self, system: Floats) -> tuple[Floats, float, bool]:
         ridge = np.zeros(len(self.theta))
+        # The error of the slopes must not be magnified to the size of the finest step.
+        tolerance = max(RANK_TOLERANCE, self.curve.error / _FINEST)
         if self.lower is None:
-            return gauss_newton_step(system, ridge, RANK_TOLERANCE)
+            return gauss_newton_step(system, ridge, tolerance)
         ridge[self._pressed(system[:-1] @ system[-1])] = np.inf
         while True:
-            step, gain, has_full_rank = gauss_newton_step(system, ridge, RANK_TOLERANCE)
+            step, gain, has_full_rank = gauss_newton_step(system, ridge, tolerance)
             leaves = self._pressed(step) & (step != 0) & (ridge == 0)
             if not leaves.any():
                 return step, gain, has_full_rank
@@ -166,8 +128,11 @@ class Descent:
         """Takes undamped steps while they shrink. They reach the bounds that SciPy stops near."""
         last_gain = math.inf
         while True:
-            system = self._system()
+            system = self.system()
             step, gain, has_full_rank = self._step(system)
+            if self.curve.error and not has_full_rank:
+                self.sharpen(CENTRAL)
+                continue
             if not math.isfinite(gain):
                 return system, math.inf, has_full_rank, False
             if self._is_settled(step, gain, tolerance):
@@ -198,7 +163,7 @@ class Descent:
         has_run_off = self._floor(system) > size > 0 and self.cost > size and self._step(first)[2]
         return Status.DIVERGED if has_run_off else Status.UNIDENTIFIED
 
-    def _descend(self, system: Floats, tolerance: float, max_passes: int) -> None:
+    def _descend(self, system: Floats, max_passes: int) -> None:
         """Hands SciPy the parameters that are free to move, as distances back from here."""
         gram = system.dot(system.T)
         *squares, total = gram.diagonal().tolist()
@@ -206,9 +171,9 @@ class Descent:
         free = [i for i, square in enumerate(squares) if square > 1e-290 and i not in pressed]
         if not (free and 0 < total < math.inf):
             return
-        moves = _Moves(self, free, total, max_passes)
-        # The test is on the step just taken, so what remains is about its square.
-        gain = 1e-13 if self.is_precise else min(max(tolerance**2 / len(self.values), 1e-3), 1e-2)
+        moves = Moves(self, free, total, self.is_squared, max_passes)
+        # A step of a standard error or two ends near the optimum, which needs better slopes.
+        gain = min(max(4 / len(self.values), 1e-3), 1e-2) if self.slopes == ROUGH else 1e-13
         try:
             try:
                 # What least_squares(method="lm") runs, without checks that outlast a small fit.
@@ -216,89 +181,30 @@ class Descent:
                     moves.residuals, np.zeros(len(free)), Dfun=moves.slopes, col_deriv=True,
                     ftol=gain, xtol=1e-15, gtol=1e-15, maxfev=2**30, factor=100 * math.sqrt(total),
                 )  # fmt: skip
-            except _LeavesBounds:
-                moves.descend_within_bounds(np.sqrt(total / gram.diagonal()[free]), gain)
-        except _OutOfPasses:
+            except LeavesBounds:
+                self._descend_within_bounds(moves, free, gram.diagonal(), gain, max_passes)
+        except OutOfPasses:
             pass
 
-
-class _Moves:
-    """A descent as SciPy sees it: a sum of squares, over moves of the free parameters.
-
-    Another loss becomes one by a further residual, with no slopes, which makes up the difference
-    between its cost and the squares of its working residuals.
-    """
-
-    def __init__(self, descent: Descent, free: list[int], total: float, max_passes: int) -> None:
-        self.descent, self.origin, self.max_passes = descent, descent.theta, max_passes
-        self.free = None if len(free) == len(self.origin) else free
-        self.size, self.n = math.sqrt(total), len(descent.values)
-        self.n_extra = max(len(free) - self.n, 0 if descent.is_squared else 1)
-        self.offset = 2 * total - descent.cost
-        self.best = bytes(8 * len(free))  # the move to the descent's best point
-        self.knows_bounds = False
-
-    def residuals(self, move: Floats) -> Floats:
-        descent, key = self.descent, move.tobytes()
-        if key == self.best:
-            residuals, cost = descent.residuals, descent.cost
-        else:
-            if descent.passes >= self.max_passes:
-                raise _OutOfPasses
-            if descent.try_point(self._point(move)):
-                self.best = key
-            residuals, _, cost = descent.trial
-            if not abs(cost) < 1e300:
-                return np.full(self.n + self.n_extra, 1e3 * self.size)
-        if not self.n_extra:
-            return residuals.copy()  # MINPACK writes over the first that it gets
-        padded = np.zeros(self.n + self.n_extra)
-        padded[: self.n] = residuals
-        if not descent.is_squared:
-            padded[-1] = math.sqrt(max(cost + self.offset - float(residuals @ residuals), 0))
-        return padded
-
-    def _point(self, move: Floats) -> Floats:
-        if self.free is None:
-            theta = self.origin - move
-        else:
-            theta = self.origin.copy()
-            theta[self.free] -= move
-        if self.descent.lower is None:
-            return theta
-        inside = np.minimum(np.maximum(theta, self.descent.lower), self.descent.upper)
-        if not self.knows_bounds and inside.tobytes() != theta.tobytes():
-            raise _LeavesBounds
-        return inside
-
-    def slopes(self, move: Floats) -> Floats:
-        if move.tobytes() != self.best:
-            self.residuals(move)
-        weighted = self.descent.weighted_jacobian()
-        matrix = weighted[:-1] if self.free is None else weighted[self.free]
-        if not math.isfinite(matrix.ravel().dot(matrix.ravel())):
-            matrix = np.zeros_like(matrix)
-        return np.pad(matrix, ((0, 0), (0, self.n_extra))) if self.n_extra else matrix
-
-    def descend_within_bounds(self, units: Floats, gain: float) -> None:
-        """In `units` that move the curve by its present residual, and from ones.
+    def _descend_within_bounds(
+        self, moves: Moves, free: list[int], squares: Floats, gain: float, max_passes: int
+    ) -> None:
+        """In units that move the curve by its residual, and from ones.
 
         SciPy takes its first radius from the size of the start, and has absolute tolerances.
         """
-        descent, best, self.knows_bounds = self.descent, np.frombuffer(self.best), True
-        low, high = (
-            1 + (descent.theta - bound)[self.free or slice(None)] / units
-            for bound in (descent.upper, descent.lower)
-        )
+        best, moves.knows_bounds = moves.best, True
+        size, units = math.sqrt(squares[-1]), np.sqrt(squares[-1] / squares[free])
+        low, high = (1 + (self.theta - bound)[free] / units for bound in (self.upper, self.lower))
 
         def residuals(point: Floats) -> Floats:
-            return self.residuals(best + (point - 1) * units) / self.size
+            return moves.residuals(best + (point - 1) * units) / size
 
         def slopes(point: Floats) -> Floats:
-            return self.slopes(best + (point - 1) * units).T * (units / self.size)
+            return moves.slopes(best + (point - 1) * units).T * (units / size)
 
         if (low < high).all():
             _optimize().least_squares(
                 residuals, np.ones(len(units)), slopes, (low, high),
-                ftol=gain, xtol=1e-15, gtol=1e-15, x_scale="jac", max_nfev=self.max_passes,
+                ftol=gain, xtol=1e-15, gtol=1e-15, x_scale="jac", max_nfev=max_passes,
             )  # fmt: skip
