@@ -10,6 +10,7 @@ from momfit._api.callables import bind_callable
 from momfit._expressions import Expression, column, compile_program
 from momfit._inputs import Table, as_numbers, brief, is_table
 from momfit._kernels.machine import Tape
+from momfit._kernels.rows import invert_sigma
 from momfit._models.columns import evaluate_columns
 from momfit._models.family import FAMILIES, Family, bind_text, exponential_sum, tanh_network
 from momfit._models.model import Model
@@ -149,10 +150,7 @@ def _array(value: Any, table: Table | None, argument: str) -> Floats:
 
 
 def read_sigma(sigma: Any, table: Table | None) -> Floats:
-    """1/sigma, infinite where sigma is not a positive number, so that the row is refused."""
-    values = _array(sigma, table, "sigma")
-    with np.errstate(all="ignore"):
-        return np.where((values <= 0) | (values == np.inf), np.inf, 1 / values)
+    return invert_sigma(_array(sigma, table, "sigma"))
 
 
 def _response(y: Any, table: Table | None, formula: Expression | None) -> tuple[str, Floats]:

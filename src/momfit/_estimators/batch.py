@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from momfit._estimators.method import Estimate, Method
-from momfit._kernels.adequacy import find_exact_fits
+from momfit._kernels.adequacy import find_exact_fits, flag_pressed
 from momfit._parallel import spread
 from momfit._progress import Progress
 from momfit._solvers.pieces import cut
@@ -45,13 +45,10 @@ def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> 
         for values in (estimate.theta, estimate.cost, *estimate.details.values()):
             if values.dtype.kind == "f":
                 values[failed] = np.nan
-    if problem.lower is not None and problem.upper is not None:
-        # A fixed parameter is on both of its bounds.
-        at_bound = (estimate.theta <= problem.lower) != (estimate.theta >= problem.upper)
-        if np.count_nonzero(at_bound):
-            is_pressed = at_bound.any(axis=1)
-            estimate.status[is_pressed & (estimate.status == Status.CONVERGED)] = Status.ON_BOUND
-            estimate.is_plain = False
+    if problem.lower is not None and flag_pressed(
+        estimate.theta, problem.lower, problem.upper, estimate.status
+    ):
+        estimate.is_plain = False
     return estimate
 
 

@@ -1,4 +1,4 @@
-"""Two signs that a fit ended in a poor local minimum. They only ever prompt another search."""
+"""Signs that a fit needs a second look: a poor or exact fit, a bound, patterned residuals."""
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from .arrays cimport data_of, floats_of, integers_of, new_array
 from .rows cimport Rows, column_of
-from .solver cimport CONVERGED, POOR_FIT, Solver
+from .solver cimport CONVERGED, ON_BOUND, POOR_FIT, Solver, Values, row_of, values_of
 
 cnp.import_array()
 
@@ -86,6 +86,24 @@ def find_exact_fits(Rows rows not None, Py_ssize_t response, Py_ssize_t weight, 
         if costs[index] <= 1e-24 * n * largest:
             exact.append(index)
     return exact
+
+
+def flag_pressed(cnp.ndarray theta not None, lower, upper, status):
+    """Marks converged fits with a free parameter on a bound. True if any fit has one."""
+    cdef const double* values = floats_of(theta, 0)
+    cdef Py_ssize_t index, i, count, k
+    count, k = (<object>theta).shape
+    cdef Values lows = values_of(lower, count, k), highs = values_of(upper, count, k)
+    cdef int8_t* statuses = <int8_t*>data_of(status, cnp.NPY_INT8, count)
+    cdef bint is_any = False
+    for index in range(count if lows.data != NULL and highs.data != NULL else 0):
+        for i in range(k):
+            # A fixed parameter is on both.
+            if (values[i] <= row_of(lows, index)[i]) != (values[i] >= row_of(highs, index)[i]):
+                is_any = True
+                statuses[index] = ON_BOUND if statuses[index] == CONVERGED else statuses[index]
+        values += k
+    return is_any
 
 
 cdef struct Pattern:

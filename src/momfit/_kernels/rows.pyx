@@ -7,6 +7,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free
+from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcpy
 
@@ -14,6 +15,8 @@ from .arrays cimport allocate, floats_of, integers_of, new_array
 from .tasks cimport run_tasks
 
 cnp.import_array()
+
+from momfit._inputs.numbers import Private, private_empty
 
 # A thread is worth starting for a piece of this many values.
 cdef Py_ssize_t PIECE = 1 << 18
@@ -74,6 +77,9 @@ cdef class Rows:
         cdef cnp.ndarray column, copy
         copies = []
         for column in self.columns:
+            if is_private(column):
+                copies.append(column)
+                continue
             copy = new_array(cnp.NPY_FLOAT64, cnp.PyArray_SIZE(column))
             sweep.target = <double*>cnp.PyArray_DATA(copy)
             run_sweep(&sweep, copy_piece, column, workers)
@@ -125,6 +131,21 @@ def ready_series(x, y):
     (<Span*>cnp.PyArray_DATA(spans))[0] = Span(0, len(y))
     rows.hold((x, y), b"\0\0", spans)
     return rows if rows.is_finite(1) else None
+
+
+def invert_sigma(cnp.ndarray sigma):
+    """1/sigma, infinite where sigma is not a positive number, so that the row is refused."""
+    cdef const double* values = floats_of(sigma, 0)
+    cdef cnp.ndarray result = private_empty((<object>sigma).shape)
+    cdef double* weights = floats_of(result, 0)
+    cdef Py_ssize_t row
+    for row in range(cnp.PyArray_SIZE(sigma)):
+        weights[row] = INFINITY if values[row] <= 0 or values[row] == INFINITY else 1 / values[row]
+    return result
+
+
+cdef inline bint is_private(cnp.ndarray column) noexcept:
+    return cnp.PyArray_BASE(column) != NULL and type(<object>cnp.PyArray_BASE(column)) is Private
 
 
 cdef inline bint is_ready(value) noexcept:
