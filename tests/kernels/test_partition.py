@@ -84,3 +84,17 @@ def test_the_test_holds_its_level_on_a_table_sorted_by_y(design, n):
     x, y = np.take_along_axis(x, order, 1), np.take_along_axis(y, order, 1)
     fits = momfit.fit_many(GROWTH.formula, x, y, method="mom", start=GROWTH.start)
     assert np.mean(fits.test({"b": 0.8}).pvalue <= 0.05) <= 0.05 + allowance(0.05, 600)
+
+
+@pytest.mark.parametrize("design", ["sorted", "shuffled", "replicated"])
+@pytest.mark.parametrize(("g", "n"), [(9, 9 * 2048), (9, 9 * 4096 + 4), (3, 3 * 2049 + 1)])
+def test_long_groups_are_fitted_to_the_rows_that_they_name(design, g, n):
+    x = designs(n)[design]
+    y = 1 + 2 * x + np.random.default_rng(0).normal(size=n)
+    one, two = (
+        momfit.fit("a*x + b", x, y, method=momfit.MOM(groups=g), start=[1, 1], workers=workers)
+        for workers in (1, 2)
+    )
+    expected = [np.polyfit(x[one.groups == j], y[one.groups == j], 1) for j in range(g)]
+    np.testing.assert_allclose(one.group_params, expected, rtol=1e-9)
+    np.testing.assert_array_equal(one.group_params, two.group_params)

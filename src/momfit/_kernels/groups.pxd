@@ -7,7 +7,7 @@ from .solver cimport Linearization, Problems, Solution, Solver
 cdef class Groups:
     cdef Solver solver
     cdef Partition partition
-    cdef Py_ssize_t k, g, index, n_windows
+    cdef Py_ssize_t k, g, index, height  # the rows of the longest group
     cdef bint is_new_split
     cdef cnp.ndarray memory
     cdef double* packed_rows

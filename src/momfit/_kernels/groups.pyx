@@ -7,8 +7,9 @@ from libc.string cimport memset
 
 from .adequacy cimport explains_little
 from .arrays cimport aligned, carve, new_array
+from .machine cimport LANES
 from .order cimport upper_median
-from .partition cimport Partition
+from .partition cimport DEALT, Partition
 from .rows cimport Series, Span, column_of
 from .solver cimport Solver, rows_used
 from .tasks cimport run_tasks
@@ -17,8 +18,28 @@ from .triangle cimport packed, triangle_from_sums
 cnp.import_array()
 
 cdef enum:
-    WINDOW = 64  # rows of a group
-    WINDOWS = 32  # in a thread's piece
+    PIECE = 2048  # rows of each group that one thread gathers
+    WINDOW = 64  # rows of one group that are gathered before the next group's
+
+
+cdef inline void gather_rows(
+    Partition partition, const double* source, double* target, Py_ssize_t first, Py_ssize_t end,
+    Py_ssize_t window, Py_ssize_t pitch,
+) noexcept nogil:
+    """Copies rows to their places: `window` of them for each group, or pack of groups, in turn."""
+    cdef Py_ssize_t group, row, lane, place, g = partition.n_groups
+    cdef const uint32_t* sources = partition.sources
+    cdef const Span* spans = partition.spans
+    while first < end:
+        group = 0
+        while group < g:
+            # The first group of a pack is its longest.
+            for row in range(first, min(first + window, spans[group].length)):
+                place = spans[group].first + row * pitch
+                for lane in range(pitch):
+                    target[place + lane] = source[sources[place + lane]]
+            group += pitch
+        first += window
 
 
 cdef class Groups:
@@ -73,34 +94,32 @@ cdef class Groups:
         for i in range(self.g if self.is_new_split else 0):
             spans[i] = Span(self.partition.spans[i].first, self.partition.spans[i].length * pitch)
         if self.is_new_split:
-            self.n_windows = 0
+            self.height = 0
             for i in range(self.g):
-                self.n_windows = max(self.n_windows, self.partition.spans[i].length // WINDOW + 1)
-        cdef Py_ssize_t n_pieces = (self.n_windows - 1) // WINDOWS + 1
-        run_tasks(gather_piece, <void*>self, n_pieces, self.solver.workers)
+                self.height = max(self.height, self.partition.spans[i].length)
+        run_tasks(gather_piece, <void*>self, (self.height - 1) // PIECE + 1, self.solver.workers)
         return True
 
     cdef void gather(self, Py_ssize_t piece) noexcept nogil:
-        """Copies rows to their places: a few for each group in turn, since those lie together."""
         cdef const Series* series = &self.partition.rows.series
-        cdef Py_ssize_t column, window, group, place, first, end, pitch = self.partition.pitch
-        cdef const uint32_t* sources = self.partition.sources
-        cdef const Span* spans = self.partition.spans
+        cdef Py_ssize_t column, first = piece * PIECE, end = min(first + PIECE, self.height)
         cdef const double* source
         cdef double* target
+        if self.is_new_split:
+            self.partition.complete(first, end)
         for column in range(self.solver.n_columns):
             if not self.solver.reads[column] or (series.shared[column] and not self.is_new_split):
                 continue
             source = column_of(series, column, self.index)
             target = <double*>self.groups.series.columns[column]
-            for window in range(piece * WINDOWS, min((piece + 1) * WINDOWS, self.n_windows)):
-                group = 0
-                while group < self.g:
-                    # The first group of a pack is its longest.
-                    first, end = spans[group].first, min((window + 1) * WINDOW, spans[group].length)
-                    for place in range(first + window * WINDOW * pitch, first + end * pitch):
-                        target[place] = source[sources[place]]
-                    group += pitch
+            # The compiler makes a loop for each set of constants.
+            if self.partition.pitch == 1:
+                gather_rows(self.partition, source, target, first, end, WINDOW, 1)
+            elif self.partition.pattern == DEALT and self.height > PIECE:
+                # This reads the series in order, which is twice as fast beyond the cache.
+                gather_rows(self.partition, source, target, first, end, 1, LANES)
+            else:
+                gather_rows(self.partition, source, target, first, end, WINDOW, LANES)
 
     cdef void start_groups(self) noexcept nogil:
         cdef Py_ssize_t group, i

@@ -13,7 +13,7 @@ from libc.string cimport memset
 from .arrays cimport carve, new_array
 from .machine cimport LANES
 from .order cimport sort_order
-from .random cimport next_below
+from .random cimport next_below, skip_ahead
 from .rows cimport Rows, Span, column_of
 
 cnp.import_array()
@@ -21,17 +21,6 @@ cnp.import_array()
 SCHEMES = ("stratified", "random", "contiguous")
 # Row numbers take four bytes, to keep the memory of a long fit down.
 MOST_ROWS = 2**32 - 1
-
-cdef enum:
-    STRATIFIED
-    RANDOM
-    CONTIGUOUS
-    LABELLED
-    # The ways to stratify.
-    SORTED
-    DEALT
-    DEALT_WITH_TIES
-    DEALT_FROM_AFAR
 
 cdef enum:
     SORTING_PAYS = 32  # up to this many rows a group
@@ -146,12 +135,14 @@ cdef class Partition:
         return min(<Py_ssize_t>rule, length // (2 * self.k + 1)) if rule >= 3 else 0
 
     cdef bint split(self, Py_ssize_t index, uint32_t* scratch) noexcept nogil:
-        """Splits a series, with room for its row numbers. False if the last split serves again."""
+        """Begins a split, with room for its row numbers. False if the last one serves again.
+
+        Otherwise `complete` must follow, for every row of the groups.
+        """
         cdef const double* key = column_of(&self.rows.series, max(0, self.label_column), index)
         cdef Py_ssize_t row, group, n = self.rows.series.spans[index].length
         cdef int pattern = self.scheme
         cdef bint is_same_length = n == self.length
-        cdef uint64_t state = self.seed
         if is_same_length and self.rows.series.shared[max(0, self.label_column)]:
             return False
         if not is_same_length:
@@ -174,27 +165,33 @@ cdef class Partition:
             return True
 
         self.place_groups()
-        if pattern == DEALT:
-            self.deal(NULL, &state)
-        elif pattern == DEALT_FROM_AFAR:
-            self.deal_from_afar(&state)
+        self.state = self.seed
+        if pattern == DEALT_FROM_AFAR:
+            self.shuffle_stretches()
         elif pattern == CONTIGUOUS:
             n = 0
             for group in range(self.n_groups):
                 for row in range(self.spans[group].length):
                     self.sources[self.spans[group].first + row * self.pitch] = <uint32_t>(n + row)
                 n += self.spans[group].length
-        else:
+        elif pattern != DEALT:
             if pattern == SORTED:
                 sort_order(key, n, self.order, self.order + n)
             for row in range(n):
                 scratch[row] = <uint32_t>(self.order[row] if pattern == SORTED else row)
             if pattern == RANDOM:
-                shuffle(scratch, n, &state)
+                shuffle(scratch, n, &self.state)
             else:
-                shuffle_ties(scratch, key, n, &state)
-            self.deal(scratch, &state)
+                shuffle_ties(scratch, key, n, &self.state)
+            self.deal(scratch, 0, n)
         return True
+
+    cdef void complete(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        """Finds the sources of those rows of each group. Threads may take different rows."""
+        if self.pattern == DEALT:
+            self.deal(NULL, first, end)
+        elif self.pattern == DEALT_FROM_AFAR:
+            self.deal_from_afar(first, end)
 
     cdef void place_groups(self) noexcept nogil:
         """The first groups take the rows left over. Places that no row takes show row 0."""
@@ -225,14 +222,15 @@ cdef class Partition:
             self.sources[self.spans[group].first + self.spans[group].length] = <uint32_t>row
             self.spans[group].length += 1
 
-    cdef void deal(self, const uint32_t* sequence, uint64_t* state) noexcept nogil:
+    cdef void deal(self, const uint32_t* sequence, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         """Gives each block of g rows in the sequence to the groups, from a random row onwards."""
         cdef Py_ssize_t block, group, size, row, g = self.n_groups
         cdef const Span* spans = self.spans
+        cdef uint64_t state = skip_ahead(self.state, first)
         cdef uint32_t* target
-        for block in range((self.length + g - 1) // g):
+        for block in range(first, min(end, (self.length + g - 1) // g)):
             size = min(g, self.length - block * g)
-            row = next_below(state, size)
+            row = next_below(&state, size)
             target = self.sources + block * self.pitch
             if sequence == NULL and self.pitch == LANES and size == g:
                 deal_packs(target, spans, g, <uint32_t>(block * g), <int32_t>row)
@@ -243,29 +241,35 @@ cdef class Partition:
                 )
                 row = row + 1 if row + 1 < size else 0
 
-    cdef void deal_from_afar(self, uint64_t* state) noexcept nogil:
-        """As good as a random split, but reads the rows in order, which a long series needs.
-
-        A block takes a row from each of g stretches of the series, in one of a few random orders.
-        """
-        cdef Py_ssize_t block, group, g = self.n_groups, size = self.length // g
-        cdef Py_ssize_t n_shuffles = min(SHUFFLES, size // 4)
-        cdef const Span* spans = self.spans
-        cdef uint32_t* target
+    cdef void shuffle_stretches(self) noexcept nogil:
+        """A few random orders of the g stretches of the series, each written twice over."""
+        cdef Py_ssize_t order, group, g = self.n_groups, size = self.length // g
         cdef uint32_t* stretches
-        for block in range(n_shuffles):
-            stretches = self.shuffles + 2 * block * g
+        for order in range(min(SHUFFLES, size // 4)):
+            stretches = self.shuffles + 2 * order * g
             for group in range(g):
                 stretches[group] = <uint32_t>(group * size)
-            shuffle(stretches, g, state)
+            shuffle(stretches, g, &self.state)
             for group in range(g):
                 stretches[g + group] = stretches[group]
-        for block in range(size):
-            stretches = self.shuffles + 2 * g * next_below(state, n_shuffles) + next_below(state, g)
+
+    cdef void deal_from_afar(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        """As good as a random split, but reads the rows in order, which a long series needs.
+
+        A block takes a row from each stretch, in one of those orders and from a random place in it.
+        """
+        cdef Py_ssize_t block, group, g = self.n_groups, size = self.length // g
+        cdef const Span* spans = self.spans
+        cdef uint64_t state = skip_ahead(self.state, 2 * first)
+        cdef uint32_t* target
+        cdef const uint32_t* stretches
+        for block in range(first, min(end, size)):
+            stretches = self.shuffles + 2 * g * next_below(&state, min(SHUFFLES, size // 4))
+            stretches += next_below(&state, g)
             target = self.sources + block * self.pitch
             for group in range(g):
                 target[spans[group].first] = stretches[group] + <uint32_t>block
-        for group in range(self.length % g):
+        for group in range(self.length % g if first <= size < end else 0):
             self.sources[spans[group].first + size * self.pitch] = <uint32_t>(size * g + group)
 
     def labels_of(self, Py_ssize_t index):
@@ -275,6 +279,8 @@ cdef class Partition:
         cdef int64_t* target = <int64_t*>cnp.PyArray_DATA(labels)
         self.reset(False)
         self.split(range(self.rows.count)[index], <uint32_t*>target)
+        if self.n_groups:
+            self.complete(0, self.length + 1)
         for group in range(self.n_groups):
             for row in range(self.spans[group].length):
                 target[self.sources[self.spans[group].first + row]] = group

@@ -4,8 +4,12 @@
 from libc.stdint cimport uint64_t
 
 
+cdef inline uint64_t skip_ahead(uint64_t state, uint64_t draws) noexcept nogil:
+    return state + draws * 0x9E3779B97F4A7C15ULL
+
+
 cdef inline uint64_t next_bits(uint64_t* state) noexcept nogil:
-    state[0] += 0x9E3779B97F4A7C15ULL
+    state[0] = skip_ahead(state[0], 1)
     cdef uint64_t bits = state[0]
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
