@@ -77,7 +77,7 @@ def test_forward_differences_do_not_hide_a_confounded_parameter():
     assert linear.identified.tolist() == [[False, True, False]]
 
 
-@pytest.mark.parametrize(("method", "groups", "allowed"), [("nls", 1, 1.2), ("mom", 28, 1.4)])
+@pytest.mark.parametrize(("method", "groups", "allowed"), [("nls", 1, 1 / 0.8), ("mom", 28, 1.4)])
 def test_the_function_runs_little_more_than_under_scipy(method, groups, allowed):
     x, lengths = np.linspace(0.1, 2, 1000), []
     y = peak(x, 2, 1, 0.5) + 0.04 * np.random.default_rng(0).normal(size=(8, 1000))

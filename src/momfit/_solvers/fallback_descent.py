@@ -51,7 +51,7 @@ class Descent(BestPoint):
         tolerance = max(tolerance, _FINEST)
         for _ in range(_ATTEMPTS):
             before = self.cost
-            self._descend(system, max_passes)
+            self._descend(system, tolerance, max_passes)
             # A rough answer has no use for precise slopes.
             if tolerance < 1e-2:
                 self.sharpen(CHECKED)
@@ -163,7 +163,7 @@ class Descent(BestPoint):
         has_run_off = self._floor(system) > size > 0 and self.cost > size and self._step(first)[2]
         return Status.DIVERGED if has_run_off else Status.UNIDENTIFIED
 
-    def _descend(self, system: Floats, max_passes: int) -> None:
+    def _descend(self, system: Floats, tolerance: float, max_passes: int) -> None:
         """Hands SciPy the parameters that are free to move, as distances back from here."""
         gram = system.dot(system.T)
         *squares, total = gram.diagonal().tolist()
@@ -172,8 +172,10 @@ class Descent(BestPoint):
         if not (free and 0 < total < math.inf):
             return
         moves = Moves(self, free, total, self.is_squared, max_passes)
-        # A step of a standard error or two ends near the optimum, which needs better slopes.
-        gain = min(max(4 / len(self.values), 1e-3), 1e-2) if self.slopes == ROUGH else 1e-13
+        # The test is on the step just taken, so what remains is about its square.
+        gain = (
+            1e-13 if self.slopes != ROUGH else min(max(tolerance**2 / len(self.values), 1e-3), 1e-2)
+        )
         try:
             try:
                 # What least_squares(method="lm") runs, without checks that outlast a small fit.
