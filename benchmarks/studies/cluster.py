@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -34,6 +35,8 @@ def write(folder: str, n_rows: int) -> None:
 
 def main() -> None:
     n_rows = int(float(sys.argv[1])) if len(sys.argv) > 1 else 150_000_000
+    # By default the cluster gives up a restarted worker that is not back within 15 seconds.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"})
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", memory_limit=MEMORY_LIMIT,
         dashboard_address=None,

@@ -19,8 +19,10 @@ MEMORY_LIMIT = 200e6
 def client():
     # Dask's default hands all freed memory back at once, and the page faults double the time.
     keep_memory = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+    # On a busy machine, a restarted worker may need more than the 15 seconds that it is allowed.
+    patience = {"distributed.deploy.lost-worker-timeout": "10m"}
     with (
-        dask.config.set(keep_memory),
+        dask.config.set(keep_memory | patience),
         LocalCluster(
             n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1",
             memory_limit=MEMORY_LIMIT, dashboard_address=None,
