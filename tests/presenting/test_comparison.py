@@ -27,8 +27,8 @@ def test_a_method_that_cannot_run_leaves_the_others(decay):
 def test_bad_input_is_an_error(decay):
     with pytest.raises(ValueError, match="not a parameter"):
         momfit.compare(MODEL, data=decay, start={"c": 1})
-    with pytest.raises(TypeError, match="Pass a list"):
-        momfit.compare(MODEL, data=decay, methods="mm")
+    with pytest.raises(ValueError, match="Pass one or more"):
+        momfit.compare(MODEL, data=decay, methods=[])
 
 
 def test_options_tell_methods_of_one_kind_apart(decay):

@@ -44,7 +44,7 @@ def test_text_stays_text(table):
     page = table._repr_html_()
     assert "<b>" not in page
     assert "<title>" not in page
-    assert "&lt;b&gt;$a$" in page
+    assert "&lt;b&gt;<span>$</span>a<span>$</span>" in page
 
 
 @pytest.mark.parametrize(

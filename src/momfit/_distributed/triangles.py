@@ -6,20 +6,17 @@ triangles of several partitions merge by being stacked and factorised again.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
 
 from momfit._distributed.partitions import Reader
 from momfit._estimators import MOM, Estimate
-from momfit._expressions import column, parameter
 from momfit._inference.mom import MOMInference
 from momfit._inputs.labels import order_by
 from momfit._kernels.partition import Partition
 from momfit._kernels.rows import rectangular
-from momfit._models.model import graph_model
+from momfit._models.model import tangent_plane
 from momfit._solvers.compiled import compiled_engine
 from momfit._solvers.problem import Problem
 from momfit._typing import Floats, Integers
@@ -88,12 +85,10 @@ class Sums:
         g, m, _ = self.triangles.shape
         with np.errstate(all="ignore"):
             y = self.triangles[:, :, -1] + np.einsum("gri,gi->gr", self.slopes, points)
-        columns = [*np.moveaxis(self.slopes, 2, 0), y, np.repeat(np.arange(float(g)), m)]
+        slopes, labels = np.moveaxis(self.slopes, 2, 0), np.repeat(np.arange(float(g)), m)
+        columns = [slopes[0], np.zeros(g * m), *slopes, y, labels]
         rows = rectangular(tuple([np.ascontiguousarray(c).ravel() for c in columns]), 1, g * m)
-        node = reduce(add, [parameter(i) * column(i) for i in range(m - 1)])
-        variables = tuple([f"slope{i}" for i in range(m - 1)])
-        model = graph_model(node, "linearised", like.engine.model.names, variables)
-        return replace(like, engine=compiled_engine(model, False, False), rows=rows)
+        return replace(like, engine=compiled_engine(tangent_plane(m - 1), False, False), rows=rows)
 
 
 def linearize(reader: Reader, index: int, arrays: list[Any], request: Request) -> Sums:

@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from momfit._expressions import MAX_PARAMETERS, Node, has_kinks, linear_parameters
+from momfit._expressions import (
+    MAX_PARAMETERS,
+    Node,
+    column,
+    has_kinks,
+    linear_parameters,
+    parameter,
+)
 from momfit._typing import Integers
 
 if TYPE_CHECKING:
@@ -76,3 +83,12 @@ def graph_model(
 ) -> GraphModel:
     """One object for each model, since its tapes are cached by its identity."""
     return GraphModel(node, text, names, variables, family)
+
+
+@lru_cache(maxsize=64)
+def tangent_plane(k: int) -> GraphModel:
+    """Any model, linearised. Its first column only orders the rows."""
+    node = sum((parameter(i) * column(2 + i) for i in range(k)), column(1))
+    slopes = tuple([f"slope{i}" for i in range(k)])
+    names = tuple([f"theta{i}" for i in range(k)])
+    return graph_model(node, "tangent plane", names, ("order", "offset", *slopes))

@@ -1,16 +1,15 @@
 """Several methods on the same data, in one table and one figure."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from momfit._api.fit import fit
-from momfit._estimators import Method, as_method
+from momfit._api.methods import Methods, label_methods
 from momfit._extras import import_extra
-from momfit._inputs import brief
 from momfit._presenting.figures import plot_comparison
 from momfit._presenting.summary import describe_model, describe_rows, restraints, with_error
 from momfit._presenting.text import Grid, Summary, number, to_precision
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Fitted = TypeVar("Fitted")
-Methods = Iterable[Method | str] | Mapping[str, Method | str]
 
 
 class Comparison(Mapping[str, Result]):
@@ -102,7 +100,7 @@ def fit_each(
     results: dict[str, Fitted] = {}
     errors: dict[str, Exception] = {}
     warned: dict[tuple[str, type[Warning]], list[str]] = {}
-    for name, method in _named(methods).items():
+    for name, method in label_methods(methods, "methods").items():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", FitWarning)
             try:
@@ -120,22 +118,6 @@ def fit_each(
 
 def describe_failures(failures: Mapping[str, str]) -> list[str]:
     return [f"{name} did not run. {reason}" for name, reason in failures.items()]
-
-
-def _named(methods: Methods) -> dict[str, Method]:
-    if isinstance(methods, Mapping):
-        named = {str(name): as_method(method) for name, method in methods.items()}
-    elif isinstance(methods, str) or not isinstance(methods, Iterable):
-        raise TypeError(f"methods is {brief(methods)}. Pass a list, such as ['nls', 'mm'].")
-    else:
-        chosen = list(dict.fromkeys(map(as_method, methods)))
-        kinds = [method.name for method in chosen]
-        named = {m.name if kinds.count(m.name) == 1 else repr(m): m for m in chosen}
-        if len(named) < len(chosen):
-            raise ValueError("Two of the methods print alike. Pass a mapping that names them.")
-    if not named:
-        raise ValueError("methods is empty. Pass a list, such as ['nls', 'mm'].")
-    return named
 
 
 def _column(result: Result) -> list[str]:

@@ -1,29 +1,11 @@
 """Arguments that several studies take."""
 
 import numbers
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from momfit._estimators import METHODS, Method, as_method
 from momfit._inputs import brief
-
-
-def read_methods(method: Any) -> dict[str, Method]:
-    """Methods by their labels in the table, from one, a list, or a mapping with the labels."""
-    if isinstance(method, Mapping):
-        pairs = [(str(label), as_method(each)) for label, each in method.items()]
-    else:
-        given = map(as_method, method if isinstance(method, list | tuple) else [method])
-        pairs = [(m.name if repr(m) == repr(METHODS[m.name]) else repr(m), m) for m in given]
-    methods = dict(pairs)
-    if not pairs or len(methods) < len(pairs):
-        raise ValueError(
-            f"method is {brief(method)}. Pass one or more that differ, or label them, "
-            "as in {'few': MOM(groups=5), 'many': MOM(groups=20)}."
-        )
-    return methods
 
 
 def read_count(value: Any, argument: str, least: int = 1) -> int:

@@ -1,12 +1,12 @@
 """`cross_validate`."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from momfit._api.methods import Methods, label_methods
 from momfit._api.posing import detach, pose
 from momfit._estimators import Method
 from momfit._estimators.batch import estimate_batch
@@ -14,7 +14,6 @@ from momfit._inputs.parameters import draw_seed
 from momfit._parallel import count_workers
 from momfit._progress import Progress
 from momfit._solvers.problem import Problem
-from momfit._studies.arguments import read_methods
 from momfit._studies.running import on_threads
 from momfit._studies.splits import Block, Splits
 from momfit._studies.table import StudyTable
@@ -26,7 +25,7 @@ def cross_validate(
     x: Any = None,
     y: Any = None,
     *,
-    method: Method | str | Sequence[Method | str] | Mapping[str, Method | str],
+    method: Methods,
     data: Any = None,
     folds: int | None = None,
     test_size: float | None = None,
@@ -66,7 +65,7 @@ def cross_validate(
         those of having only these rows, so more repeats do not shrink them; `shuffle_error` is the
         Monte Carlo error of `mae`. `failed` counts the splits that gave no finite prediction.
     """
-    methods = read_methods(method)
+    methods = label_methods(method, "method")
     workers, seed = count_workers(workers), draw_seed(rng)
     posed = [
         pose(each, model, x, y, data, start, bounds, fixed, sigma, rng, 1, False)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from momfit._api.methods import Methods, label_methods
 from momfit._estimators import Method
 from momfit._expressions import parse
 from momfit._inputs import brief
 from momfit._inputs.parameters import draw_seed, read_parameters
 from momfit._parallel import count_workers
 from momfit._progress import Progress
-from momfit._studies.arguments import is_number, read_count, read_counts, read_methods
+from momfit._studies.arguments import is_number, read_count, read_counts
 from momfit._studies.draws import Contamination, Design
 from momfit._studies.layout import Layout
 from momfit._studies.population import Population, pose_truth
@@ -30,7 +31,7 @@ def simulate(
     truth: Any,
     design: Any,
     *,
-    method: Method | str | Sequence[Method | str] | Mapping[str, Method | str],
+    method: Methods,
     T: int | Sequence[int] | None = None,
     noise: Any = None,
     response: Any = None,
@@ -104,7 +105,7 @@ def simulate(
         standard error beside it, as in `mse_se`. Measures are over the fits that converged, and
         `failed` counts the others.
     """
-    methods = read_methods(method)
+    methods = label_methods(method, "method")
     replications = read_count(replications, "replications")
     workers, seed = count_workers(workers), draw_seed(rng)
     if executor is not None and workers != 1:

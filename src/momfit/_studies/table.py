@@ -1,6 +1,5 @@
 """The tidy table that every study returns."""
 
-import html
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -10,11 +9,10 @@ from numpy.typing import NDArray
 
 from momfit._extras import import_extra
 from momfit._inputs import brief
+from momfit._presenting.text import Block, Grid, Summary
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Grid = list[list[str]]  # a header, and then rows
 
 
 class StudyTable:
@@ -74,16 +72,17 @@ class StudyTable:
         names = [n for n in self._columns if not (n.endswith("_se") and n[:-3] in self._columns)]
         return [[names, *([_shown(row, name) for name in names] for row in self)]]
 
+    def _summary(self) -> Summary:
+        blocks: list[Block] = [self.title]
+        for grid in self._grids():
+            blocks += ["", grid]
+        return Summary([*blocks, "", *self.notes] if self.notes else blocks)
+
     def __repr__(self) -> str:
-        return "\n\n".join(filter(None, [self.title, *map(_as_text, self._grids()), self._footer]))
+        return str(self._summary())
 
     def _repr_html_(self) -> str:
-        title, *notes = (f"<p>{html.escape(text)}</p>" for text in (self.title, *self.notes))
-        return f"<div>{title}{''.join(map(_as_html, self._grids()))}{''.join(notes)}</div>"
-
-    @property
-    def _footer(self) -> str:
-        return "\n".join(self.notes)
+        return self._summary()._repr_html_()
 
 
 def _shown(row: dict[str, Any], name: str) -> str:
@@ -104,19 +103,3 @@ def cell(value: Any, error: float | None = None) -> str:
     if 0 <= decimals <= 6 and abs(value) < 1e7:
         return f"{value:.{decimals}f} ({error:.{decimals}f})"
     return f"{value:.3g} ({error:.2g})"
-
-
-def _as_text(grid: Grid) -> str:
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    return "\n".join(
-        "  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]).rstrip()
-        for first, *others in grid
-    )
-
-
-def _as_html(grid: Grid) -> str:
-    rows = (
-        "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row)
-        for tag, row in zip(["th"] + ["td"] * (len(grid) - 1), grid, strict=True)
-    )
-    return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"

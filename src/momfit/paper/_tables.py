@@ -9,10 +9,11 @@ import numpy as np
 from momfit._estimators import EL, MM, MOM, NLS, Method
 from momfit._inputs import brief
 from momfit._inputs.parameters import draw_seed
+from momfit._presenting.text import Grid
 from momfit._progress import Progress
 from momfit._studies.arguments import read_count, read_counts
 from momfit._studies.simulation import simulate
-from momfit._studies.table import Grid, StudyTable
+from momfit._studies.table import StudyTable
 from momfit.paper._examples import ALPHA, EXAMPLES, SIZES, printed_values
 
 _NUMBERS = (1, 2, 3, 4, 5, 6)
