@@ -95,6 +95,7 @@ def test_a_grid_search_over_a_pipeline_prefers_the_robust_method():
     [
         ("a*x1 + b*x3", "'x3', and X has n_features=2"),
         ("a*x + b*x2", "'x', and X has n_features=2"),
+        ("a*x0 + b*x1", "'x0', and X has n_features=2"),
         ("log(y) ~ a*x1", "TransformedTargetRegressor"),
         ("exponential", "reads 1 columns"),
     ],

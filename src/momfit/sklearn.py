@@ -115,8 +115,11 @@ class CurveRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type: ignore
             columns = tuple([f"x{i + 1}" for i in range(count)])
         declared = [name for v in (self.start, self.fixed) if hasattr(v, "keys") for name in v]
         bound = bind_text(self.model, columns, tuple(declared))
+        # x0 is a usual name for a location, unless the columns seem to be counted from it.
+        is_from_zero = count > 1 and columns[-1] not in words
         for name in bound.model.names if columns not in (own, ("x",)) else ():
-            if re.fullmatch(r"x([1-9]\d*)?", name) and name not in declared:
+            is_column = re.fullmatch(r"x([1-9]\d*)?", name) or (name == "x0" and is_from_zero)
+            if is_column and name not in declared:
                 raise ValueError(
                     f"The formula has {name!r}, and X has n_features={count}, called "
                     f"{brief(list(columns))}. If it is a parameter, name it in start."

@@ -112,6 +112,13 @@ def test_values_for_each_series_are_aligned_by_name(chunks):
     assert_allclose(again.theta, first.theta, rtol=1e-5)
 
 
+@pytest.mark.parametrize("dim", ["x", None])
+def test_a_pandas_series_is_aligned_too(dim):
+    heights = pd.Series(np.arange(2.0, 8), CUBE["x"].values).rename_axis(dim)
+    fits = momfit.fit_many(MODEL, CUBE["time"], CUBE, fixed={"a": heights[::-1]}, method="nls")
+    assert_array_equal(fits.params["a"].sel(y="c"), heights)
+
+
 def test_an_array_of_starts_and_a_generator_follow_the_blocks():
     start = np.stack([TAU * 0 + 3, TAU], axis=-1)
     method = momfit.MOM(partition="random")

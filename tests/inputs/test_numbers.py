@@ -1,4 +1,5 @@
 import datetime as dt
+import tracemalloc
 from decimal import Decimal
 from fractions import Fraction
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 import xarray as xr
 
+import momfit
 from momfit._inputs import as_numbers
 
 GAP = [1, None, 3]
@@ -179,3 +181,17 @@ def test_other_columns_are_refused(make, items, message):
 def test_refusals_name_the_cause(value, error, message):
     with pytest.raises(error, match=f"^x .*{message}"):
         as_numbers(value, "x")
+
+
+@pytest.mark.parametrize("convert", [np.float32, lambda v: np.repeat(v, 2)[::2]])
+def test_input_that_is_converted_is_copied_once(convert):
+    x = np.linspace(1, 2, 500_000)
+    x, y, size = convert(x), convert(3 * x + np.resize([0.1, -0.1], len(x))), 2 * x.nbytes
+    momfit.fit("a*x", x, y, method="nls", start=[1])
+    tracemalloc.start()
+    result = momfit.fit("a*x", x, y, method="nls", start=[1])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    y[:] = 0
+    assert result.mae == pytest.approx(0.1, rel=1e-3)
+    assert size < peak < 1.2 * size

@@ -12,6 +12,7 @@ from momfit._api.lazy import is_lazy
 from momfit._distributed.arguments import is_labelled, is_lazy_frame
 from momfit._extras import import_extra
 from momfit._inputs import as_numbers, brief
+from momfit._inputs.libraries import is_indexed
 
 _SMALL_BLOCK = 2**20  # bytes
 
@@ -28,6 +29,9 @@ class Layout:
 
     def arranged(self, array: Any, name: str, along: tuple[Hashable, ...] = ()) -> Any:
         """A NumPy or Dask array with the batch's axes and then those `along`, or only the last."""
+        if self.dims and not along and is_indexed(array):
+            array = array.rename_axis(self.dims[-1]) if array.index.names == [None] else array
+            array = array.to_xarray()
         if is_labelled(array):
             array = self._by_name(array, name, along)
         array = _as_array(array, name)

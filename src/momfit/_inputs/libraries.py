@@ -20,6 +20,13 @@ def is_from(value: object, library: str, *classes: str) -> bool:
     return False
 
 
+def is_indexed(value: Any) -> bool:
+    """Tell whether `value` is a pandas Series whose index says more than the position."""
+    if not is_from(value, "pandas", "Series"):
+        return False
+    return value.index.name is not None or not is_from(value.index, "pandas", "RangeIndex")
+
+
 def frame_names(value: Any) -> list[Any] | None:
     """Return the column names of a data frame, or None for any other value."""
     names: list[Any] | None = None

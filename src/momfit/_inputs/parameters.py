@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from momfit._inputs.libraries import is_from
+from momfit._inputs.libraries import is_indexed
 from momfit._inputs.messages import brief
 from momfit._inputs.numbers import as_numbers
 from momfit._typing import Floats
@@ -115,9 +115,7 @@ def _by_label(given: Any, argument: str, labels: Any) -> Any:
     def ordered(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [ordered(part) for part in value]
-        if not is_from(value, "pandas", "Series") or (
-            is_from(value.index, "pandas", "RangeIndex") and value.index.name is None
-        ):
+        if not is_indexed(value):
             return value
         places = value.index.get_indexer(labels) if value.index.is_unique else np.full(1, -1)
         if (places < 0).any():
