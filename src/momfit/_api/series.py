@@ -72,6 +72,7 @@ def labelled_series(rows: Rows, labels: Any) -> tuple[Rows, NDArray[Any]]:
     columns = rows.columns
     if lengths[0] or (codes[1:] < codes[:-1]).any():
         order = order_by(codes, len(lengths))[lengths[0] :]
+        del codes  # to make room
         # In its default mode, take would fill a temporary array first.
         columns = tuple([c.take(order, 0, private_empty(order.shape), "clip") for c in columns])
     return end_to_end(columns, lengths[1:]), distinct

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from momfit._inputs.numbers import private_empty
 from momfit._kernels.machine import Tape
 from momfit._kernels.rows import rectangular
 from momfit._typing import Floats
@@ -14,10 +15,12 @@ def evaluate_columns(tape: Tape, columns: list[Floats]) -> Floats:
         sizes = " and ".join(str(values.shape) for values in columns)
         raise ValueError(f"Columns of shapes {sizes} are combined. Give them the same rows.")
     flat = tuple([np.ascontiguousarray(np.broadcast_to(c, shape)).ravel() for c in columns])
-    result = tape.evaluate(rectangular(flat, 1, flat[0].size), np.empty(0))[0]
+    shaped = private_empty(shape)
+    result = shaped.reshape(-1)
+    result[:] = tape.evaluate(rectangular(flat, 1, result.size), np.empty(0))[0]
     result[np.isnan(result)] = np.inf
     for values in flat:
         result[np.isinf(values)] = np.inf
     for values in flat:
         result[np.isnan(values)] = np.nan
-    return result.reshape(shape)
+    return shaped
