@@ -6,7 +6,6 @@ from scipy import optimize, special
 
 from momfit._kernels.likelihood import (
     FLIPPED_ROWS,
-    cross_products,
     flipped_ratios,
     log_ratios,
     solve_multipliers,
@@ -85,12 +84,6 @@ def test_flips_of_a_long_series_have_the_law_of_flipping_every_row():
     normals = generator.normal(size=(3000, 2))
     draws = flipped_ratios(rows.T.copy(), np.array([400]), flips[:, 400:].copy(), normals)[0]
     assert stats.ks_2samp(draws, log_ratios(flips[:, :400, None] * rows)[0]).pvalue > 0.01
-
-
-def test_cross_products():
-    left, right = np.split(np.random.default_rng(5).normal(size=(5, 30)), [2])
-    expected = [left[:, s] @ right[:, s].T for s in (slice(11), slice(0), slice(11, 30))]
-    np.testing.assert_allclose(cross_products(left, right, np.array([11, 0, 19])), expected)
 
 
 def test_flips_subtract_the_ratio_of_the_given_moments():

@@ -5,12 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from momfit._estimators.method import Estimate
-from momfit._estimators.moments import Moments
 from momfit._estimators.valid import fit_valid
+from momfit._kernels.algebra import transform
 from momfit._models.losses import LIKELIHOODS
+from momfit._solvers.pieces import total_in_blocks
 from momfit._solvers.problem import Problem
+from momfit._solvers.tangents import bounds_holding
 from momfit._status import Status
-from momfit._typing import Flags, Floats
+from momfit._typing import Flags, Floats, Integers
 
 # The floor of the variance at which a likelihood is exact.
 NO_FLOOR = np.array([1e-150])
@@ -29,10 +31,6 @@ def largest_mean(loss: str) -> float:
     return _RANGES[loss][0]
 
 
-def _any(problem: Problem, flags: Flags) -> Flags:
-    return problem.totals(flags.astype(np.float64)) > 0
-
-
 def _is_invalid(problem: Problem, loss: str) -> Flags:
     y = problem.column(problem.engine.response)
     return (y < 0) | (y > largest_mean(loss))
@@ -48,12 +46,13 @@ def with_valid_response(
     problem: Problem, loss: str, fit: Callable[[Problem], Estimate]
 ) -> Estimate:
     """Fits the series whose y the loss can take."""
-    return fit_valid(problem, ~_any(problem, _is_invalid(problem, loss)), fit)
+    n_invalid = total_in_blocks(problem, lambda part, _: _is_invalid(part, loss))
+    return fit_valid(problem, n_invalid == 0, fit)
 
 
 def typical_mean(problem: Problem, loss: str) -> Floats:
     """How far the mean response is from the edge of its domain, or 1 if it is on it."""
-    mean = problem.totals(problem.column(problem.engine.response)) / problem.lengths
+    mean = problem.means(problem.column(problem.engine.response))
     room = np.minimum(mean, largest_mean(loss) - mean)
     return np.where(room > 0, room, 1)
 
@@ -69,71 +68,77 @@ def maximise_likelihood(loss: str, problem: Problem, start: Floats) -> Estimate:
     estimate = Estimate(theta, cost, status, False)
     # Only a row that the curve calls impossible, and so prices by the floor, costs this much.
     status[cost > 1e14 * problem.lengths * np.maximum(typical[:, 0], 1)] = Status.NOT_FINITE
-    judge_domain(problem, loss, estimate)
+    judge_domain(problem, loss, estimate, typical[:, 0])
     return estimate
 
 
 def variance(loss: str, mean: Floats) -> Floats:
     """Of one trial, or of a count with an exposure of one."""
-    inside = np.clip(mean, 0, largest_mean(loss))
+    inside = np.minimum(np.maximum(mean, 0), largest_mean(loss))
     return inside * (1 - inside) if loss == "binomial" else inside
 
 
-def judge_domain(problem: Problem, loss: str, estimate: Estimate) -> None:
+def judge_domain(problem: Problem, loss: str, estimate: Estimate, typical: Floats) -> None:
     """Fails a curve that leaves the domain, or that rests on rows at its edge.
 
     Such rows have no variance left. If they determine some parameter, as under separation, the
     likelihood has no maximum inside the domain, and standard errors would mean nothing.
     """
     engine, theta, status = problem.engine, estimate.theta, estimate.status
-    mean = engine.values(problem.rows, theta)
-    edge = problem.by_row(_EDGE * typical_mean(problem, loss))
-    is_on_edge = variance(loss, mean) < edge
-    if is_on_edge.any():
-        has_optimum = (status <= Status.UNIDENTIFIED) | (status == Status.SUSPECT)
-        has_edge = _any(problem, is_on_edge)
-        is_separated = (status == Status.UNIDENTIFIED) | (
-            _leverage(problem, loss, theta, is_on_edge) > 0.5
-        )
-        is_separated |= problem.totals(np.where(is_on_edge, 0.0, 1.0)) < problem.n_free
-        status[has_optimum & has_edge & is_separated] = Status.SEPARATED
+
+    def at_edge(part: Problem, index: Integers) -> Flags:
+        """The rows on the edge or beyond, and those beyond."""
+        mean, edge = engine.values(part.rows, theta[index]), part.by_row(_EDGE * typical[index])
         is_outside = (mean < -edge) | (mean > largest_mean(loss) + edge)
-        status[_any(problem, is_outside)] = Status.NOT_FINITE
+        return np.array([variance(loss, mean) < edge, is_outside])
+
+    n_on_edge, n_outside = total_in_blocks(problem, at_edge)
+    if n_on_edge.any():
+        basis = fisher_root(problem, loss, theta)
+
+        def leverage(part: Problem, index: Integers) -> Floats:
+            moves = _scaled_slopes(part, loss, theta[index], basis[index].mT)[0]
+            return np.square(moves * at_edge(part, index)[0]).sum(axis=0)
+
+        has_optimum = (status <= Status.UNIDENTIFIED) | (status == Status.SUSPECT)
+        # The leverage counts how many parameters' worth of information those rows hold.
+        is_separated = (status == Status.UNIDENTIFIED) | (total_in_blocks(problem, leverage) > 0.5)
+        is_separated |= problem.lengths - n_on_edge < problem.n_free
+        status[has_optimum & (n_on_edge > 0) & is_separated] = Status.SEPARATED
+        status[n_outside > 0] = Status.NOT_FINITE
     estimate.is_plain = not status.any()
 
 
-def _information(problem: Problem, loss: str, theta: Floats) -> tuple[Moments, Floats, Floats]:
-    """The free parameters' moments, their slopes over the rows' noise, and Fisher's covariance."""
-    is_held = problem.on_bound(theta)
-    bounds = np.where(is_held, theta, -np.inf), np.where(is_held, theta, np.inf)
+def fisher_root(problem: Problem, loss: str, theta: Floats) -> Floats:
+    """Times its transpose, Fisher's covariance of the parameters that are off their bounds."""
+    bounds = bounds_holding(theta, problem.on_bound(theta))
     solver = problem.engine.solver(LIKELIHOODS[loss])
-    inverse = solver.linearize(problem.rows, theta, *bounds, NO_FLOOR, inverse=True).inverse
-    moments, mean = Moments(problem, ~is_held), problem.engine.values(problem.rows, theta)
+    return solver.linearize(problem.rows, theta, *bounds, NO_FLOOR, inverse=True).root
+
+
+def _scaled_slopes(
+    problem: Problem, loss: str, theta: Floats, axes: Floats
+) -> tuple[Floats, Floats]:
+    """The slopes along (count, q, k) axes over the rows' noise, and the skewness of that noise."""
+    jacobian = problem.engine.jacobian(problem.rows, theta)
+    mean = jacobian[-1]
     noise = np.sqrt(np.maximum(variance(loss, mean), np.where(mean > 0.5, 1e-16, NO_FLOOR)))
-    return moments, moments.terms(theta).slopes / noise, inverse
+    precision = problem.weight / noise
+    skewness = (1 - 2 * mean if loss == "binomial" else 1) / (noise * problem.weight)
+    return transform(axes, jacobian[:-1], problem.lengths) * precision, skewness
 
 
-def _leverage(problem: Problem, loss: str, theta: Floats, is_counted: Flags) -> Floats:
-    """How many parameters' worth of information those rows hold."""
-    moments, slopes, inverse = _information(problem, loss, theta)
-    slopes *= is_counted
-    leverage: Floats = (inverse * moments.cross(slopes, slopes)).sum(axis=(1, 2))
-    return leverage
+def step_cumulants(problem: Problem, loss: str, theta: Floats, axes: Floats) -> Floats:
+    """The variance and third cumulant of a scoring step from theta, were theta the truth.
 
+    They are (2, count, q), for the step's coordinates along (count, q, k) axes.
+    """
+    root = fisher_root(problem, loss, theta)
+    response = axes @ root @ root.mT
 
-def step_skewness(problem: Problem, loss: str, theta: Floats) -> Floats:
-    """The (count, k) skewness of a scoring step from theta, were theta the truth."""
-    engine = problem.engine
-    moments, slopes, inverse = _information(problem, loss, theta)
-    mean = engine.values(problem.rows, theta)
-    by_row = (1 - 2 * mean if loss == "binomial" else 1) / np.sqrt(
-        np.maximum(variance(loss, mean), NO_FLOOR)
-    )
-    if engine.weight >= 0:
-        by_row /= problem.column(engine.weight)
-    influences = moments.transform(inverse, slopes)
-    squares = np.square(influences)
-    skewness: Floats = (
-        problem.totals(squares * influences * by_row) / problem.totals(squares) ** 1.5
-    )
-    return skewness.T
+    def powers(part: Problem, index: Integers) -> Floats:
+        influences, skewness = _scaled_slopes(part, loss, theta[index], response[index])
+        squares = np.square(influences)
+        return np.array([squares, squares * influences * skewness])
+
+    return total_in_blocks(problem, powers).mT

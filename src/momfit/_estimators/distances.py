@@ -3,14 +3,14 @@
 import numpy as np
 
 from momfit._estimators.method import Estimate
-from momfit._kernels.order import median
 from momfit._kernels.solver import MAX_PASSES, Solver
 from momfit._models.losses import HUBER
+from momfit._solvers.pieces import Work, in_blocks, rows_in_blocks, total_in_blocks
 from momfit._solvers.problem import Problem
-from momfit._solvers.quantiles import MAD_TO_SD
+from momfit._solvers.quantiles import MAD_TO_SD, median_in_blocks
 from momfit._starts.kinks import settle_on_kinks
 from momfit._status import Status
-from momfit._typing import Floats, Integers, Statuses
+from momfit._typing import Flags, Floats, Integers, Statuses
 
 # In standard deviations. It gives 95% of the efficiency of least squares on normal errors.
 HUBER_CORNER = 1.345
@@ -20,56 +20,85 @@ _SHRINKINGS = 8
 # An edge of the absolute loss can be all but level, and the descent along it slow.
 _MOST_PASSES = 10_000
 _FAR = 1e4
+_UNIDENTIFIED = int(Status.UNIDENTIFIED)  # which NumPy compares faster
 
 
-def scale_about(problem: Problem, theta: Floats) -> tuple[Floats, Problem]:
-    """The residuals' robust scale, which is positive, and the problem with wild rows drawn in.
+def _distances(theta: Floats) -> Work[Floats]:
+    return lambda part, index: np.abs(part.engine.residuals(part.rows, theta[index]))
 
-    Only the side of a far row matters to these losses, but its size would drown the others' cost.
-    """
-    engine = problem.engine
-    y = problem.column(engine.response)
-    weight = problem.weight
-    # An exact fit to most rows leaves only rounding. Where most of y is zero, not even that.
-    rounding = 1e-13 * median(problem.by_series(np.abs(y * weight)))
-    distances = np.abs(engine.residuals(problem.rows, theta))
-    by_series = problem.by_series(distances)
-    scale = np.maximum(MAD_TO_SD * median(by_series), rounding)
-    if not scale.all():
-        mean = problem.totals(distances) / problem.lengths
+
+def _rounding(problem: Problem) -> Floats:
+    """What an exact fit to most rows leaves."""
+    return 1e-13 * median_in_blocks(
+        problem, lambda part, _: np.abs(part.over_sigma(part.column(part.engine.response)))
+    )
+
+
+def scale_about(problem: Problem, theta: Floats, rounding: Floats | None = None) -> Floats:
+    """The residuals' robust scale, which is positive."""
+    scale = MAD_TO_SD * median_in_blocks(problem, _distances(theta))
+    scale = np.maximum(scale, _rounding(problem) if rounding is None else rounding)
+    # Where most of y is zero, there is not even rounding.
+    if np.count_nonzero(scale) < len(scale):
+        mean = absolute_sum(problem, theta) / problem.lengths
         scale = np.where(scale == 0, np.where(mean == 0, 1e-100, 1e-6 * mean), scale)
-    if (by_series > _FAR * scale[:, None]).any():
-        reach, values = problem.by_row(_FAR * scale), engine.values(problem.rows, theta)
-        nearer = values + np.sign(y - values) * reach / weight
-        problem = problem.with_response(np.where(distances > reach, nearer, y))
-    return scale, problem
+    return scale
+
+
+def drawn_in(problem: Problem, theta: Floats, scale: Floats) -> Problem:
+    """Only the side of a far row matters to these losses, but its size would drown the others."""
+    engine, distances, reach = problem.engine, _distances(theta), _FAR * scale
+
+    def is_far(part: Problem, index: Integers) -> Flags:
+        return distances(part, index) > part.by_row(reach[index])
+
+    def nearer(part: Problem, index: Integers) -> Floats:
+        y, values = part.column(engine.response), engine.values(part.rows, theta[index])
+        edge = values + np.sign(y - values) * part.by_row(reach[index]) / part.weight
+        return np.where(is_far(part, index), edge, y)
+
+    if any(in_blocks(problem, lambda *block: np.count_nonzero(is_far(*block)))):
+        return problem.with_response(rows_in_blocks(problem, nearer))
+    return problem
 
 
 def absolute_sum(problem: Problem, theta: Floats) -> Floats:
-    return problem.totals(np.abs(problem.engine.residuals(problem.rows, theta)))
+    return total_in_blocks(problem, _distances(theta))
 
 
 def fit_huber(problem: Problem, start: Floats, tolerance: float = 1e-8) -> Estimate:
-    """Alternates between the scale and the curve until the scale settles.
+    """Seeks the scale whose curve leaves residuals of that same scale.
 
     Costs under different scales cannot be compared, so the cost is from the absolute residuals.
     """
     count = problem.rows.count
-    theta, scale, status = start.copy(), np.full(count, np.inf), np.zeros(count, np.int8)
+    theta, status = start.copy(), np.zeros(count, np.int8)
     solver = problem.engine.solver(HUBER, problem.workers)
+    # These follow the series that are still moving. Steps and misses are in the scale's logarithm.
     at: Integers = np.arange(count)
+    part, rounding = problem, _rounding(problem)
+    scale = scale_about(part, theta, rounding)
+    step = last_miss = np.full(count, np.nan)
     for turn in range(_MOST_ROUNDS):
-        new, part = scale_about(problem.take(at), theta[at])
-        moving = np.flatnonzero(~(np.abs(new - scale[at]) <= tolerance * new))
-        if not len(moving):
-            break
-        at, new, part = at[moving], new[moving], part.take(moving)
-        # In a small sample the scale may swing between two values.
-        scale[at] = new if turn < 20 else np.sqrt(new) * np.sqrt(scale[at])
-        theta[at], ending = _descend(solver, part, theta[at], HUBER_CORNER * scale[at, None])
-        status[at] = _after(status[at], ending)
+        near = drawn_in(part, theta[at], scale)
+        theta[at], ending = _descend(solver, near, theta[at], HUBER_CORNER * scale[:, None])
+        if np.count_nonzero(ending):
+            ending = _after(status[at], ending)
+        status[at] = ending
+        found = scale_about(part, theta[at], rounding)
+        miss = np.log(found / scale)
         # A poor start makes a poor scale, so the first failures are not final.
-        at = at[(status[at] <= Status.UNIDENTIFIED) | (turn < 2)]
+        is_moving = ~(np.abs(miss) <= tolerance) & ((ending <= _UNIDENTIFIED) | (turn < 2))
+        if not (n_moving := np.count_nonzero(is_moving)):
+            break
+        # Secant steps close in. In a small sample the scale may swing between two values instead.
+        gain = np.fmin(np.fmax(step / (last_miss - miss), 0.2), 3) if turn < 20 else 0.5
+        step = np.where(np.abs(last_miss) < 0.2, gain, 1) * miss
+        scale, last_miss = np.where(np.isfinite(step), found * np.exp(step - miss), found), miss
+        if n_moving < len(at):
+            at, rounding, scale = at[is_moving], rounding[is_moving], scale[is_moving]
+            step, last_miss = step[is_moving], last_miss[is_moving]
+            part = problem.take(at)
     # That is not what was minimised, so a failure must be ahead by more than chance to be better.
     cost = _as_squares(problem, theta) * np.where(
         status, 1 + 4 * problem.n_free / problem.lengths, 1
@@ -98,7 +127,8 @@ def fit_absolute(problem: Problem, start: Floats) -> Estimate:
     """Follows Huber's optimum as its corner shrinks, and ends on a curve through k rows."""
     estimate = fit_huber(problem, start, tolerance=0.3)
     theta = estimate.theta
-    scale, near = scale_about(problem, theta)
+    scale = scale_about(problem, theta)
+    near = drawn_in(problem, theta, scale)
     solver = problem.engine.solver(HUBER, problem.workers)
     for shrinking in range(1, _SHRINKINGS + 1):
         corner = scale[:, None] * 0.1**shrinking
@@ -119,9 +149,10 @@ def fit_absolute(problem: Problem, start: Floats) -> Estimate:
 def _through_nearest(problem: Problem, theta: Floats) -> Floats:
     if not (problem.n_free and problem.rows.count):
         return theta
-    distances = problem.by_series(np.abs(problem.engine.residuals(problem.rows, theta)))
-    nearest = np.argpartition(np.nan_to_num(distances, nan=np.inf), problem.n_free - 1, axis=1)
-    positions = np.sort(np.minimum(nearest[:, : problem.n_free], problem.lengths[:, None] - 1))
+    distances = problem.by_series(rows_in_blocks(problem, _distances(theta)))
+    # NaN comes last.
+    nearest = np.argpartition(distances, problem.n_free - 1, axis=1)[:, : problem.n_free]
+    positions = np.sort(np.minimum(nearest, problem.lengths[:, None] - 1))
     few = problem.select_rows(np.arange(len(theta)), positions)
     return few.engine.solver().solve(few.rows, theta, few.lower, few.upper, max_passes=10)[0]
 

@@ -15,7 +15,7 @@ from momfit._inputs import Table, as_numbers, brief, is_table
 from momfit._kernels.machine import Tape
 from momfit._models.columns import evaluate_columns
 from momfit._solvers.descent import descend, inverse_root
-from momfit._solvers.pieces import in_pieces
+from momfit._solvers.pieces import in_pieces, total_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._starts import canonical
 from momfit._status import Status
@@ -104,8 +104,8 @@ class Instrumented(Method):
         moments = Moments(problem, np.less(*problem.bounds()))
         first = least_squares(problem)
         theta, cost, status = first.theta, np.zeros(len(index)), first.status
-        energy = problem.totals(
-            np.square(problem.over_sigma(problem.column(problem.engine.response)))
+        energy = total_in_blocks(
+            problem, lambda part, _: np.square(part.over_sigma(part.column(part.engine.response)))
         )
         # An exact fit meets every condition, and leaves no spread to weight them by.
         at = np.flatnonzero(first.cost > _EXACT * energy)
@@ -118,8 +118,8 @@ class Instrumented(Method):
         self, moments: Moments, start: Floats, variance: Floats
     ) -> tuple[Floats, Floats, Statuses]:
         """Two-step GMM, whose first step is two-stage least squares."""
-        instruments, bounds = moments.instruments(), moments.problem.bounds()
-        roots = inverse_root(moments.cross(instruments, instruments) * variance[:, None, None])
+        bounds = moments.problem.bounds()
+        roots = inverse_root(moments.gram() * variance[:, None, None])
         theta, _, first = descend(partial(moments.distance, roots), start, *bounds)
         roots = inverse_root(moments.spread(theta))
         theta, cost, status = descend(partial(moments.distance, roots), theta, *bounds)
@@ -169,9 +169,7 @@ def _evaluate(text: str, data: Table) -> Floats:
 
 def _are_independent(problem: Problem) -> Flags:
     def least_eigenvalue(part: Problem, index: Integers) -> Floats:
-        moments = Moments(part, np.less(*part.bounds()))
-        instruments = moments.instruments()
-        gram = moments.cross(instruments, instruments)
+        gram = Moments(part, np.less(*part.bounds())).gram()
         sizes = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
         return np.linalg.eigvalsh(np.nan_to_num(gram / sizes[:, :, None] / sizes[:, None, :]))[:, 0]
 
@@ -181,12 +179,12 @@ def _are_independent(problem: Problem) -> Flags:
 def _identified(moments: Moments, theta: Floats) -> Flags:
     """Which parameters move the moments in a way that no others can."""
     moments = Moments(moments.problem, ~moments.problem.on_bound(theta))
-    instruments, slopes, _ = moments.terms(theta)
-    whiten = inverse_root(moments.cross(instruments, instruments))
-    pull = whiten @ moments.cross(instruments, slopes)
+    pull = moments.products(theta, lambda terms, _: (terms.instruments, terms.system[:-1]))
+    pull = inverse_root(moments.gram()) @ pull
+    squares = moments.products(theta, lambda terms, _: (terms.system[:-1], terms.system[:-1]))
     information = pull.mT @ pull
     root = inverse_root(information)
     projection = (root * (root @ information)).sum(axis=1)
-    is_seen = np.square(pull).sum(axis=1) > 1e-20 * moments.problem.totals(np.square(slopes)).T
+    is_seen = np.square(pull).sum(axis=1) > 1e-20 * np.diagonal(squares, axis1=1, axis2=2)
     flags: Flags = (projection > 0.99) & is_seen | ~moments.is_used
     return flags

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from momfit._estimators.counts import judge_domain, step_skewness, typical_mean
+from momfit._estimators.counts import judge_domain, step_cumulants, typical_mean
 from momfit._estimators.distances import (
     HUBER_CORNER,
     absolute_sum,
+    drawn_in,
     fit_absolute,
     fit_huber,
     scale_about,
@@ -56,7 +57,8 @@ def vote_with_loss(method: "MOM", problem: Problem, start: Floats, one_step: boo
 
 def _on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -> Estimate:
     loss, debias = method.loss, method.debias
-    floor = _VARIANCE_FLOOR * typical_mean(problem, loss)[:, None]
+    typical = typical_mean(problem, loss)
+    floor = _VARIANCE_FLOOR * typical[:, None]
     if one_step:
         return method.vote(problem, theta, LIKELIHOODS[loss], floor, debias, one_step)
     is_separated = np.zeros(len(theta), bool)
@@ -70,7 +72,7 @@ def _on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -
     # The kernel compares a cost with the spread of y, which says little about a deviance.
     status[status == Status.POOR_FIT] = Status.CONVERGED
     status[is_separated] = Status.SEPARATED
-    judge_domain(problem, loss, estimate)
+    judge_domain(problem, loss, estimate, typical)
     status[(status == Status.CONVERGED) & (estimate.cost > _POOR_DEVIANCE)] = Status.SUSPECT
     has_optimum = np.isin(status, [Status.CONVERGED, Status.UNIDENTIFIED, Status.SUSPECT])
     status[has_optimum & _is_skewed(method, problem, estimate.theta)] = Status.TOO_FEW_EVENTS
@@ -80,11 +82,13 @@ def _on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -
 def _on_distances(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -> Estimate:
     """All groups share the scale of the whole series, which a few rows could not estimate."""
     debias = method.debias
-    scale, near = scale_about(problem, theta)
+    scale = scale_about(problem, theta)
+    near = drawn_in(problem, theta, scale)
     estimate = method.vote(near, theta, HUBER, HUBER_CORNER * scale[:, None], debias, one_step)
     for _ in range(0 if one_step else _MOST_ROUNDS):
         theta, before = estimate.theta, scale
-        scale, near = scale_about(problem, theta)
+        scale = scale_about(problem, theta)
+        near = drawn_in(problem, theta, scale)
         at = np.flatnonzero(scale < 0.7 * before)
         if not len(at):
             break
@@ -149,7 +153,10 @@ def _is_skewed(method: "MOM", problem: Problem, theta: Floats) -> Flags:
 
     def excess(part: Problem, index: Integers) -> Floats:
         groups, series, _ = _groups(method, part)
-        skewness = np.nan_to_num(step_skewness(groups, method.loss, theta[index][series]))
+        second, third = step_cumulants(
+            groups, method.loss, theta[index][series], np.eye(theta.shape[1])
+        )
+        skewness = np.nan_to_num(third / second**1.5)
         chances = np.clip(skewness / (6 * np.sqrt(2 * np.pi)), -0.5, 0.5)
         sums = np.zeros((len(index), 2, theta.shape[1]))
         np.add.at(sums, series, np.stack([chances, np.abs(chances)], axis=1))

@@ -3,14 +3,18 @@
 The instruments z are columns of the rows or, where there are none, the model's own gradient.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from momfit._kernels.likelihood import cross_products, solve_multipliers
+from momfit._kernels.algebra import cross_products, transform
+from momfit._kernels.likelihood import solve_multipliers
 from momfit._solvers.descent import Local, inverse_root, pseudo_inverse
+from momfit._solvers.pieces import sum_in_blocks
 from momfit._solvers.problem import Problem
+from momfit._solvers.tangents import bounds_holding, slopes_and_residuals
 from momfit._typing import Flags, Floats, Integers
 
 # The gradient is differenced over a move that shifts the curve by this share of the noise.
@@ -19,20 +23,13 @@ _DIFFERENCE = 1e-3
 
 class Terms(NamedTuple):
     instruments: Floats  # (q, total)
-    slopes: Floats  # (k, total)
-    residuals: Floats
+    system: Floats  # (k + 1, total): the slopes, then the residuals
+    lengths: Integers
 
-
-def slopes_and_residuals(problem: Problem, theta: Floats, is_used: Flags) -> tuple[Floats, Floats]:
-    """Each over sigma. The slopes of parameters that a series does not use are zeros."""
-    engine = problem.engine
-    outputs = engine.jacobian(problem.rows, theta)
-    np.subtract(problem.column(engine.response), outputs[-1], out=outputs[-1])
-    if engine.weight >= 0:
-        outputs *= problem.column(engine.weight)
-    if not is_used.all():
-        outputs[:-1][np.repeat(~is_used.T, problem.lengths, axis=1)] = 0
-    return outputs[:-1], outputs[-1]
+    @property
+    def moments(self) -> Floats:
+        moments: Floats = self.instruments * self.system[-1]
+        return moments
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,9 @@ class Moments:
     is_used: Flags
 
     def take(self, index: Integers) -> "Moments":
-        return replace(self, problem=self.problem.take(index), is_used=self.is_used[index])
+        """`index` is increasing."""
+        is_all = len(index) == len(self.is_used)
+        return self if is_all else Moments(self.problem.take(index), self.is_used[index])
 
     @property
     def n_instruments(self) -> int:
@@ -55,96 +54,116 @@ class Moments:
         return problem.over_sigma(np.array(columns))
 
     def terms(self, theta: Floats) -> Terms:
-        slopes, residuals = slopes_and_residuals(self.problem, theta, self.is_used)
-        return Terms(self.instruments() if self.n_instruments else slopes, slopes, residuals)
+        system = slopes_and_residuals(self.problem, theta, self.is_used)
+        instruments = self.instruments() if self.n_instruments else system[:-1]
+        return Terms(instruments, system, self.problem.lengths)
 
-    def cross(self, left: Floats, right: Floats) -> Floats:
-        return cross_products(left, right, self.problem.lengths.copy())
+    def products(
+        self, theta: Floats, pair: Callable[[Terms, Integers], tuple[Floats, Floats]]
+    ) -> Floats:
+        """The (count, p, q) sums of products of the columns that `pair` makes of each block."""
 
-    def combine(self, coefficients: Floats, columns: Floats) -> Floats:
-        """Sums (q, total) columns, with (count, q) coefficients."""
-        by_row = np.repeat(coefficients.T, self.problem.lengths, axis=1)
-        combined: Floats = np.multiply(by_row, columns, out=by_row).sum(axis=0)
-        return combined
+        def cross(part: Problem, index: Integers) -> Floats:
+            terms = Moments(part, self.is_used[index]).terms(theta[index])
+            return cross_products(*pair(terms, index), terms.lengths)
 
-    def transform(self, matrices: Floats, columns: Floats) -> Floats:
-        """Applies each series' (p, q) matrix to its rows of (q, total) columns."""
-        return np.array([self.combine(row, columns) for row in matrices.swapaxes(0, 1)])
+        return sum_in_blocks(self.problem, cross)
+
+    def gram(self) -> Floats:
+        """The sums of products of the instruments."""
+
+        def cross(part: Problem, index: Integers) -> Floats:
+            instruments = Moments(part, self.is_used[index]).instruments()
+            return cross_products(instruments, instruments, part.lengths)
+
+        return sum_in_blocks(self.problem, cross)
+
+    def spread(self, theta: Floats) -> Floats:
+        """The uncentred sums of products of the moments."""
+        return self.products(theta, lambda terms, _: (moments := terms.moments, moments))
+
+    def basis(self, theta: Floats) -> Floats:
+        """Coordinates in which the slopes are orthonormal, and correlation costs no digits."""
+        bounds = bounds_holding(theta, ~self.is_used)
+        solver = self.problem.engine.solver()
+        return solver.linearize(self.problem.rows, theta, *bounds, inverse=True).root
+
+    def _response(self, theta: Floats, basis: Floats) -> Floats:
+        """The (count, k, q) move of the estimate along `basis`, for a unit of each moment."""
+        if not self.n_instruments:
+            return basis.mT
+
+        def pair(terms: Terms, index: Integers) -> tuple[Floats, Floats]:
+            return terms.instruments, transform(basis[index].mT, terms.system[:-1], terms.lengths)
+
+        root = inverse_root(self.spread(theta))
+        pull = root @ self.products(theta, pair)
+        return pseudo_inverse(pull.mT @ pull) @ pull.mT @ root
 
     def influences(self, theta: Floats, indices: list[int]) -> Floats:
         """How far each row moves the estimates at `indices`, to first order."""
-        instruments, slopes, residuals = self.terms(theta)
-        moments = instruments * residuals
-        # In coordinates where the slopes are orthonormal, correlated parameters cost no digits.
-        held = np.where(self.is_used, np.inf, 0)
-        solver = self.problem.engine.solver()
-        basis = solver.linearize(
-            self.problem.rows, theta, theta - held, theta + held, inverse=True
-        ).root
-        if not self.n_instruments:
-            return self.transform(basis[:, indices], self.transform(basis.mT, moments))
-        root = inverse_root(self.cross(moments, moments))
-        pull = root @ self.cross(instruments, self.transform(basis.mT, slopes))
-        response = basis @ pseudo_inverse(pull.mT @ pull) @ pull.mT @ root
-        return self.transform(response[:, indices], moments)
+        basis, lengths = self.basis(theta), self.problem.lengths
+        moves = transform(self._response(theta, basis), self.terms(theta).moments, lengths)
+        return transform(basis[:, indices], moves, lengths)
+
+    def influence_sums(self, theta: Floats, basis: Floats) -> tuple[Floats, Floats]:
+        """The (count, k, 1) sum of the rows' influences along `basis`, and of their products."""
+        response = self._response(theta, basis)
+
+        def pair(terms: Terms, index: Integers) -> tuple[Floats, Floats]:
+            moves = transform(response[index], terms.moments, terms.lengths)
+            return moves, np.concatenate([np.ones_like(moves[:1]), moves])
+
+        sums = self.products(theta, pair)
+        return sums[:, :, :1], sums[:, :, 1:]
 
     def unexplained(self, theta: Floats) -> Floats:
         """The combinations of the moments that no change of the free parameters can move."""
-        instruments, slopes, residuals = self.terms(theta)
-        sizes = np.sqrt(self.problem.totals(np.square(instruments))).T[:, :, None]
-        pull = self.cross(instruments, slopes) / sizes
+        terms = self.terms(theta)
+        sizes = np.sqrt(self.problem.totals(np.square(terms.instruments))).T[:, :, None]
+        pull = cross_products(terms.instruments, terms.system[:-1], terms.lengths) / sizes
         pull = np.nan_to_num(pull / np.abs(pull).max(axis=1, keepdims=True))
         axes = np.linalg.svd(pull)[0][:, :, self.problem.n_free :] / sizes
-        return self.transform(axes.mT, instruments * residuals)
+        return transform(axes.mT, terms.moments, terms.lengths)
 
     def log_ratio(self, theta: Floats) -> Floats:
         """-2 log R, which is infinite where the model is not finite."""
-        instruments, _, residuals = self.terms(theta)
-        instruments *= residuals
-        statistic = solve_multipliers(instruments, self.problem.lengths.copy())[0]
-        return np.where(np.isnan(statistic), np.inf, statistic)
+        return np.fmin(
+            solve_multipliers(self.terms(theta).moments, self.problem.lengths)[0], np.inf
+        )
 
     def likelihood(self, index: Integers, theta: Floats) -> Local:
         """-2 log R as a criterion. At its maximum, the multiplier's own change adds no slope."""
         part = self.take(index)
-        instruments, slopes, residuals = part.terms(theta)
-        moments = instruments * residuals
-        value, multipliers, weights = solve_multipliers(moments, part.problem.lengths.copy(), True)
+        instruments, system, lengths = terms = part.terms(theta)
+        moments = terms.moments
+        value, multipliers, weights = solve_multipliers(moments, lengths, True)
         moments *= weights
-        pull = part.cross(instruments * weights, slopes)
+        root = inverse_root(cross_products(moments, moments, lengths))
+        pull = cross_products(np.multiply(instruments, weights, moments), system[:-1], lengths)
         slope = -(multipliers[:, None, :] @ pull)[:, 0]
         if not self.n_instruments:
-            bends = part._bends(theta, multipliers, slopes, residuals)
-            slope += part.cross(bends, (weights * residuals)[None])[:, :, 0]
-        pull = inverse_root(part.cross(moments, moments)) @ pull
-        return Local(np.where(np.isnan(value), np.inf, value), slope, pull.mT @ pull)
+            slope += part._bend(theta, multipliers, system, weights)
+        pull = root @ pull
+        return Local(np.fmin(value, np.inf), slope, pull.mT @ pull)
 
     def distance(self, roots: Floats, index: Integers, theta: Floats) -> Local:
         """GMM's criterion: the squared length of the moments' sum, after (count, q, q) `roots`."""
-        part = self.take(index)
-        instruments, slopes, residuals = part.terms(theta)
-        total = roots[index] @ part.cross(instruments, residuals[None])
-        pull = roots[index] @ part.cross(instruments, slopes)
-        return Local(np.square(total).sum(axis=(1, 2)), -(pull.mT @ total)[:, :, 0], pull.mT @ pull)
+        sums = roots[index] @ self.take(index).products(theta, lambda terms, _: terms[:2])
+        form = sums.mT @ sums
+        return Local(form[:, -1, -1], -form[:, -1, :-1], form[:, :-1, :-1])
 
-    def spread(self, theta: Floats) -> Floats:
-        """The uncentred sums of products of the moments."""
-        instruments, _, residuals = self.terms(theta)
-        instruments *= residuals
-        return self.cross(instruments, instruments)
-
-    def _bends(self, theta: Floats, direction: Floats, slopes: Floats, residuals: Floats) -> Floats:
-        """The Hessian of each row times `direction`, which is how its gradient changes that way."""
-        problem = self.problem
-        shifts = np.abs(self.combine(direction, slopes))
-        reach = _DIFFERENCE * problem.totals(np.abs(residuals)) / problem.totals(shifts)
-        reach = np.where(np.isfinite(reach) & (reach > 0), reach, 1)
-        ahead, behind = (
-            slopes_and_residuals(problem, theta + side * reach[:, None] * direction, self.is_used)[
-                0
-            ]
-            for side in (1, -1)
-        )
-        bends: Floats = (ahead - behind) / problem.by_row(2 * reach)
+    def _bend(self, theta: Floats, direction: Floats, system: Floats, weights: Floats) -> Floats:
+        """Sums each row's weighted residual times how its gradient changes along `direction`."""
+        problem, lengths = self.problem, self.problem.lengths
+        shifts = transform(direction[:, None], system[:-1], lengths)
+        noise, shift = problem.totals(np.abs(np.concatenate([system[-1:], shifts])))
+        reach = _DIFFERENCE * noise / shift
+        reach = np.where(np.isfinite(reach) & (reach > 0), reach, 1)[:, None]
+        bends = problem.engine.jacobian(problem.rows, theta + reach * direction)[:-1]
+        bends -= problem.engine.jacobian(problem.rows, theta - reach * direction)[:-1]
         # Beyond the edge of the model's domain there is nothing to difference.
-        return np.where(np.isfinite(bends), bends, 0)
+        bends[~np.isfinite(bends)] = 0
+        sums = cross_products(bends, problem.over_sigma(weights * system[-1:]), lengths)
+        bend: Floats = sums[:, :, 0] * self.is_used / (2 * reach)
+        return bend

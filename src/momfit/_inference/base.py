@@ -7,7 +7,7 @@ import numpy as np
 
 from momfit._inference.hypotheses import Test, Tester
 from momfit._inference.members import OUTLIER_DISTANCE, ROUNDING
-from momfit._inference.quiet import lazy, product, ratio
+from momfit._inference.quiet import lazy
 from momfit._inference.wald import Interval, Wald
 from momfit._inputs import brief
 from momfit._typing import Floats
@@ -20,8 +20,6 @@ __all__ = [
     "Test",
     "Tester",
     "lazy",
-    "product",
-    "ratio",
 ]
 
 Choice = TypeVar("Choice")

@@ -9,6 +9,7 @@ from momfit._estimators import EL, Estimate
 from momfit._estimators.moments import Moments
 from momfit._inference.base import Interval, Test, Tester, lazy
 from momfit._inference.hypotheses import chi2_test
+from momfit._inference.members import without
 from momfit._inference.moments import MomentInference
 from momfit._inference.profile import ProfiledInference
 from momfit._kernels.likelihood import FLIPPED_ROWS, flipped_ratios
@@ -26,25 +27,16 @@ Draw = Callable[[Problem, Integers], Floats]
 
 
 class ELInference(MomentInference, ProfiledInference):
-    def refit(self, held: Problem, series: Integers, indices: list[int]) -> tuple[Floats, Floats]:
-        def minimise(part: Problem, index: Integers) -> Floats:
-            estimate = self.theta[series[index]]
-            moments = Moments(part, self._is_used(series[index], indices))
-            theta, value = _least_ratio(moments, estimate, indices)
-            if moments.n_instruments:
-                value -= self.estimate.cost[series[index]]
-            elif (is_pressed := self.is_held[series[index]][:, indices].any(axis=1)).any():
-                value -= np.where(is_pressed, moments.log_ratio(estimate), 0)
-            return np.column_stack([value, theta])
-
-        found = in_pieces(held, minimise)
-        return found[:, 0], found[:, 1:]
-
-    def _is_used(self, series: Integers, indices: list[int]) -> Flags:
-        """A parameter on its bound counts as fixed, unless it is the one in question."""
-        is_used = ~self.is_held[series]
-        is_used[:, indices] = True
-        return is_used
+    def refit(self, held: Problem, series: Integers, is_tested: Flags) -> tuple[Floats, Floats]:
+        estimate, is_held = self.theta[series], self.is_held[series]
+        # A parameter on its bound counts as fixed, unless it is the one in question.
+        moments = Moments(held, ~is_held | is_tested)
+        theta, value = _least_ratio(moments, estimate, ~is_held & ~is_tested)
+        if moments.n_instruments:
+            value -= self.estimate.cost[series]
+        elif (is_pressed := (is_held & is_tested).any(axis=1)).any():
+            value -= np.where(is_pressed, moments.log_ratio(estimate), 0)
+        return value, theta
 
     def tests(self, n_tested: int) -> dict[str, Tester]:
         return {"bootstrap": self._bootstrap_test, "chi2": self._chi2_test, "wald": self.wald_test}
@@ -62,8 +54,7 @@ class ELInference(MomentInference, ProfiledInference):
     def _chi2_interval(self, level: float) -> Interval:
         from scipy import special
 
-        critical = np.full(len(self.theta), special.chdtri(1, 1 - level), float)
-        return self.profile_interval(lambda index: critical)
+        return self.profile_interval(float(special.chdtri(1, 1 - level)))
 
     def _bootstrap_test(self, indices: list[int], values: Floats) -> Test:
         statistic = self.profile(indices, values)
@@ -91,7 +82,7 @@ class ELInference(MomentInference, ProfiledInference):
             draw = self._null_draws([parameter])
             return in_pieces(self.problem, lambda *piece: np.sort(draw(*piece))[:, -beyond])
 
-        return self.profile_interval(critical)
+        return self.profile_interval(np.transpose([*map(critical, range(self.theta.shape[1]))]))
 
     def _null_draws(self, indices: list[int]) -> Draw:
         """Draws the statistic of a linearised model whose residuals have random signs.
@@ -100,12 +91,12 @@ class ELInference(MomentInference, ProfiledInference):
         the extra restrictions, whose own statistic is subtracted.
         """
         # The residuals of exact data are rounding, which has no law to draw from.
-        is_exact = self.scale <= 1e-14 * self.problem.means(np.abs(self.y * self.weight))
+        is_exact = self.scale <= 1e-14 * self.height
         n_extra = self.n_extra
 
         def draw(part: Problem, index: Integers) -> Floats:
             theta = self.theta[index]
-            rows = Moments(part, self._is_used(index, indices)).influences(theta, indices)
+            rows = Moments(part, ~without(self.is_held[index], indices)).influences(theta, indices)
             if n_extra:
                 rows = np.vstack([_unexplained(part, theta), rows])
             return np.where(is_exact[index, None], 0, _flipped(part, rows, n_extra))
@@ -132,7 +123,7 @@ def _unexplained(problem: Problem, theta: Floats) -> Floats:
 
 def _flipped(problem: Problem, rows: Floats, n_given: int) -> Floats:
     signs, normals = _randomness(problem.seed, len(rows))
-    return flipped_ratios(rows, problem.lengths.copy(), signs, normals, n_given)
+    return flipped_ratios(rows, problem.lengths, signs, normals, n_given)
 
 
 @lru_cache(maxsize=8)
@@ -147,12 +138,10 @@ def _randomness(seed: int, q: int) -> tuple[Floats, Floats]:
     return signs, normals * (lengths / np.linalg.norm(normals, axis=1))[:, None]
 
 
-def _least_ratio(moments: Moments, estimate: Floats, indices: list[int]) -> tuple[Floats, Floats]:
-    """Minimises -2 log R over the parameters that are used and not at `indices`."""
+def _least_ratio(moments: Moments, estimate: Floats, is_free: Flags) -> tuple[Floats, Floats]:
+    """Minimises -2 log R over the free parameters, with the others that are used at their start."""
     problem = moments.problem
     target = np.where(moments.is_used, problem.start, estimate)
-    is_free = moments.is_used.copy()
-    is_free[:, indices] = False
     if not is_free.any():
         return target, moments.log_ratio(target)
 

@@ -1,21 +1,27 @@
-"""Inference for two-step GMM: a score test, Wald's intervals, and Hansen's J."""
+"""Inference for two-step GMM: a score test, the intervals that invert it, and Hansen's J."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from momfit._estimators import GMM
 from momfit._estimators.moments import Moments
-from momfit._inference.base import Test, Tester, lazy
+from momfit._estimators.nls import least_squares
+from momfit._inference.base import Interval, Test, Tester, lazy
 from momfit._inference.hypotheses import chi2_test
 from momfit._inference.moments import MomentInference
+from momfit._inference.profile import ProfiledInference
 from momfit._solvers.descent import inverse_root
-from momfit._solvers.pieces import in_pieces
 from momfit._solvers.problem import Problem
-from momfit._typing import Floats, Integers
+from momfit._typing import Flags, Floats, Integers
 
 # Wald's statistic can be too large, but not by this factor.
 _MOST_EXCESS = 5
 
 
-class GMMInference(MomentInference):
+class GMMInference(MomentInference, ProfiledInference):
+    method: GMM
     own_members = ("overidentification",)
 
     @lazy
@@ -27,34 +33,50 @@ class GMMInference(MomentInference):
     def tests(self, n_tested: int) -> dict[str, Tester]:
         return {"score": self._score_test} | super().tests(n_tested)
 
-    def _score_test(self, indices: list[int], values: Floats) -> Test:
+    def intervals(self) -> dict[str, Callable[[float], Interval]]:
+        return {"score": self._score_interval} | super().intervals()
+
+    def refit(self, held: Problem, series: Integers, is_tested: Flags) -> tuple[Floats, Floats]:
         """The rows' pull on the tested parameters at the hypothesis, over its own spread there.
 
         Residuals at the estimate understate that spread where a few rows have much leverage.
         """
-        held = self.problem.starting_at(self.theta).holding(indices, values)
-        point, fitted = held.start.copy(), np.flatnonzero(self.has_estimate)
-        if held.n_free and len(fitted):
-            refit = self.method.estimate(held.take(fitted).starting_at(point[fitted])).theta
-            point[fitted] = np.where(np.isfinite(refit), refit, point[fitted])
+        point = found = held.start
+        if held.n_free and self.method.has_own_columns:
+            variance = np.square(self.scale[series])
+            found = self.method.minimise(Moments(held, np.less(*held.bounds())), point, variance)[0]
+        elif held.n_free:
+            found = least_squares(held).theta
+        point = np.where(np.isfinite(found), found, point)
+        moments = Moments(held, ~held.on_bound(point) | is_tested)
+        basis = moments.basis(point)
+        total, products = moments.influence_sums(point, basis)
+        # Any rows that span the same directions give the same score, and these lose no digits.
+        tested = basis * is_tested[:, :, None]
+        tested = inverse_root(tested @ tested.mT) @ tested
+        pull = inverse_root(tested @ products @ tested.mT) @ tested @ total
+        return np.square(pull).sum(axis=(1, 2)), point
 
-        def score(part: Problem, index: Integers) -> Floats:
-            is_used = ~part.on_bound(point[index])
-            is_used[:, indices] = True
-            moments = Moments(part, is_used)
-            pulls = moments.influences(point[index], indices)
-            total = part.totals(pulls).T[:, :, None]
-            return np.square(inverse_root(moments.cross(pulls, pulls)) @ total).sum(axis=(1, 2))
-
+    def _score_test(self, indices: list[int], values: Floats) -> Test:
         # Far from the data a score can vanish, and at an exact fit it is all rounding.
         q = len(indices)
         if q > 1:
             wald = q * self.curve_test(indices, values).statistic
         else:
             wald = np.square(self.wald_test(indices, values).statistic)
-        statistic = np.fmax(in_pieces(self.problem, score), wald / _MOST_EXCESS)
-        test = chi2_test(np.where(wald > 0, statistic, wald), q)
-        return Test(test.statistic, test.pvalue, q, "score")
+        statistic = np.fmax(self.profile(indices, values), wald / _MOST_EXCESS)
+        return replace(chi2_test(np.where(wald > 0, statistic, wald), q), calibration="score")
+
+    def _score_interval(self, level: float) -> Interval:
+        from scipy import special
+
+        critical = float(special.chdtri(1, 1 - level))
+        errors = self.stderr.copy()
+        for index in np.flatnonzero(self.is_held.any(axis=0)).tolist():
+            freed = np.linalg.norm(self.tested_root([index])[:, 0], axis=1)
+            errors[:, index] = np.where(self.is_held[:, index], freed, errors[:, index])
+        limits = self.around(np.sqrt(_MOST_EXCESS * critical) * errors)
+        return self.profile_interval(critical, limits)
 
 
 INFERENCE = GMMInference

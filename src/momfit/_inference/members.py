@@ -9,9 +9,10 @@ from momfit._estimators import Estimate, Method
 from momfit._inference.quiet import lazy
 from momfit._inference.roots import root_of
 from momfit._kernels.solver import Linear
-from momfit._solvers.pieces import Value, Work, rows_in_blocks, sum_in_blocks
+from momfit._solvers.pieces import Value, Work, rows_in_blocks, sum_in_blocks, total_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._solvers.quantiles import MAD_TO_SD, median_in_blocks
+from momfit._solvers.tangents import bounds_holding
 from momfit._typing import Flags, Floats, Integers
 
 OUTLIER_DISTANCE = 3.5
@@ -46,8 +47,7 @@ class Members:
 
     def total(self, by_row: Callable[[Self, Integers], Floats]) -> Floats:
         """Sums (..., rows) values, made a block at a time, to (..., count)."""
-        work = self.on_block(by_row)
-        return sum_in_blocks(self.problem, lambda part, index: part.totals(work(part, index)).T).T
+        return total_in_blocks(self.problem, self.on_block(by_row))
 
     def mean(self, by_row: Callable[[Self, Integers], Floats]) -> Floats:
         return self.total(by_row) / self.problem.lengths
@@ -75,7 +75,7 @@ class Members:
         """Bounds that fix the held parameters and leave the others free."""
         if self.problem.lower is None:
             return None, None
-        return bounds_holding(self.theta, self.is_held, [])
+        return bounds_holding(self.theta, self.is_held)
 
     @lazy
     def linear(self) -> Linear:
@@ -148,6 +148,11 @@ class Members:
         return self.mean(lambda block, _: np.abs(block.residuals))
 
     @lazy
+    def height(self) -> Floats:
+        """The mean size of the curve over sigma, beside which a small residual is rounding."""
+        return self.mean(lambda block, _: np.abs(block.problem.over_sigma(block.fitted)))
+
+    @lazy
     def standardized(self) -> Floats:
         return self.problem.over_sigma(self.residuals)
 
@@ -188,14 +193,20 @@ class Members:
         reach = np.sqrt(np.abs(variances) * energy[:, None])
         return 1e-14 * np.where(np.isfinite(reach), reach, 0) + 1e-15 * np.abs(self.theta)
 
+    def distance_to(self, indices: list[int], values: Floats) -> Floats:
+        """The estimates less a hypothesis, or zero where only rounding parts them."""
+        distance: Floats = self.theta[:, indices] - values
+        distance[np.abs(distance) <= self.resolution[:, indices]] = 0
+        return distance
+
     def linearized(self, point: Floats, is_held: Flags, freed: list[int]) -> Linear:
         solver = self.problem.engine.solver(workers=self.problem.workers)
-        bounds = bounds_holding(point, is_held, freed)
+        bounds = bounds_holding(point, without(is_held, freed))
         return solver.linearize(self.problem.rows, point, *bounds, inverse=True)
 
 
-def bounds_holding(point: Floats, is_held: Flags, freed: list[int]) -> tuple[Floats, Floats]:
-    """Bounds that fix the held parameters but those `freed`, and leave the others open."""
-    room = np.where(is_held, 0, np.inf)
-    room[:, freed] = np.inf
-    return np.where(room, -room, point), np.where(room, room, point)
+def without(flags: Flags, indices: list[int]) -> Flags:
+    """A copy of (count, k) flags, in which those parameters have none."""
+    flags = flags.copy()
+    flags[:, indices] = False
+    return flags

@@ -12,13 +12,14 @@ from momfit._inference.base import Inference, Interval, Test, Tester, lazy
 from momfit._inference.counts import CountNoise
 from momfit._inference.heavy_tails import HeavyTailedNoise
 from momfit._inference.hypotheses import chi2_test
-from momfit._inference.members import bounds_holding
+from momfit._inference.members import without
 from momfit._inference.roots import whitening
 from momfit._kernels.order import median
 from momfit._kernels.solver import Linear
 from momfit._models.losses import LIKELIHOODS
 from momfit._solvers.problem import Problem
 from momfit._solvers.quantiles import MAD_TO_SD
+from momfit._solvers.tangents import bounds_holding
 from momfit._status import FitWarning, Status
 from momfit._typing import Flags, Floats, Integers
 
@@ -201,7 +202,7 @@ class MOMInference(HeavyTailedNoise):
             point = np.where(np.isfinite(refit), refit, point)
         # Steps that a bound cut short would not be symmetric.
         is_held = self.problem.on_bound(point)
-        lower, upper = bounds_holding(point, is_held, indices)
+        lower, upper = bounds_holding(point, without(is_held, indices))
         unbounded = replace(self.problem, lower=lower, upper=upper)
         steps = self._method_used.fit_from(unbounded, point, one_step=True)
         is_near = (steps.status == Status.CONVERGED) & (

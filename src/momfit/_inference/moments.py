@@ -5,20 +5,15 @@ import numpy as np
 from momfit._estimators.moments import Moments
 from momfit._inference.base import Test, lazy
 from momfit._inference.nls import ResidualScale
-from momfit._solvers.pieces import in_pieces
-from momfit._solvers.problem import Problem
-from momfit._typing import Flags, Floats, Integers
+from momfit._typing import Flags, Floats
 
 
 class MomentInference(ResidualScale):
     @lazy
     def cov(self) -> Floats:
-        def sandwich(part: Problem, index: Integers) -> Floats:
-            moments = Moments(part, ~self.is_held[index])
-            influences = moments.influences(self.theta[index], list(range(self.theta.shape[1])))
-            return moments.cross(influences, influences)
-
-        return in_pieces(self.problem, sandwich)
+        basis = self.linear.root
+        products = Moments(self.problem, ~self.is_held).influence_sums(self.theta, basis)[1]
+        return basis @ products @ basis.mT
 
     @lazy
     def identified(self) -> Flags:

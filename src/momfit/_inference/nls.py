@@ -6,7 +6,7 @@ from momfit._estimators.nls import least_squares
 from momfit._inference.base import Inference, Tester, lazy
 from momfit._inference.risk import LikelihoodInference
 from momfit._solvers.problem import Problem
-from momfit._typing import Floats, Integers
+from momfit._typing import Flags, Floats, Integers
 
 
 class ResidualScale(Inference):
@@ -25,7 +25,7 @@ class LeastSquaresInference(ResidualScale, LikelihoodInference):
         n = self.problem.lengths
         return self.log_weights - n / 2 * (np.log(2 * np.pi * self.rss / n) + 1)
 
-    def refit(self, held: Problem, series: Integers, indices: list[int]) -> tuple[Floats, Floats]:
+    def refit(self, held: Problem, series: Integers, is_tested: Flags) -> tuple[Floats, Floats]:
         estimate = least_squares(held)
         extra = np.where(np.isnan(estimate.cost), np.inf, estimate.cost) - self.rss[series]
         return extra / np.square(self.scale[series]), estimate.theta

@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from momfit._typing import Floats
-
 Value = TypeVar("Value")
 
 
@@ -29,17 +27,3 @@ class lazy(Generic[Value]):
         if getattr(type(inference), self._compute.__name__) is self:
             inference.__dict__[self._compute.__name__] = value
         return value
-
-
-def ratio(numerator: object, denominator: object) -> Floats:
-    """Quiet division."""
-    with np.errstate(all="ignore"):
-        quotient: Floats = np.divide(numerator, denominator)  # type: ignore[call-overload]
-    return quotient
-
-
-def product(first: object, second: object) -> Floats:
-    """Quiet multiplication."""
-    with np.errstate(all="ignore"):
-        result: Floats = np.multiply(first, second)  # type: ignore[call-overload]
-    return result

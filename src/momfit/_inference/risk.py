@@ -2,44 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
-from momfit._estimators.moments import Moments
 from momfit._inference.base import Interval, Test, lazy
 from momfit._inference.hypotheses import f_test
 from momfit._inference.profile import ProfiledInference
-from momfit._solvers.pieces import in_pieces
+from momfit._kernels.algebra import cross_products, transform
+from momfit._solvers.pieces import sum_in_blocks
 from momfit._solvers.problem import Problem
+from momfit._solvers.tangents import slopes_and_residuals
 from momfit._typing import Floats, Integers
 
 
 class RiskInference(ProfiledInference):
-    """The defaults of `scores` and `bread` are those of least squares."""
+    """The defaults are those of least squares. `block` is as in `on_block`."""
 
-    def scores(self) -> Floats:
+    def scores(self, block: Self, index: Integers) -> Floats:
         """Minus half the slope of each row's loss in its mean over sigma."""
-        return self.residuals * self.weight
+        return block.standardized
+
+    @lazy
+    def basis(self) -> Floats:
+        """Coordinates in which correlated parameters cost no digits."""
+        return self.linear.root
 
     def bread(self) -> Floats:
-        """The inverse of half the Hessian of the total loss."""
-        return self.linear.inverse
+        """The inverse of half the Hessian of the total loss is this times the basis' transpose."""
+        return self.basis
+
+    def slope_products(self, factors: Callable[[Self, Integers], Floats]) -> Floats:
+        """The sums of products of the slopes along `basis`, with each row's times its factor."""
+        work, basis, is_used = self.on_block(factors), self.basis, ~self.is_held
+
+        def cross(part: Problem, index: Integers) -> Floats:
+            slopes = slopes_and_residuals(part, self.theta[index], is_used[index])[:-1]
+            slopes = transform(basis[index].mT, slopes, part.lengths)
+            slopes *= work(part, index)
+            return cross_products(slopes, slopes, part.lengths)
+
+        return sum_in_blocks(self.problem, cross)
 
     @lazy
     def sandwich_cov(self) -> Floats:
         """White's, with no correction for the size of the sample."""
-        bread, scores = self.bread(), self.scores()
-        firsts = self.problem.offsets
-
-        def sandwich(part: Problem, index: Integers) -> Floats:
-            moments = Moments(part, ~self.is_held[index])
-            slopes = moments.terms(self.theta[index]).slopes
-            slopes *= scores[firsts[index[:1]].sum() :][: part.rows.total]
-            influences = moments.transform(bread[index], slopes)
-            return moments.cross(influences, influences)
-
-        return in_pieces(self.problem, sandwich)
+        bread = self.bread()
+        return bread @ self.slope_products(self.scores) @ bread.mT
 
     def intervals(self) -> dict[str, Callable[[float], Interval]]:
         return {
@@ -49,8 +58,7 @@ class RiskInference(ProfiledInference):
         }
 
     def _profile_interval(self, level: float) -> Interval:
-        critical = np.square(self.quantile(level))
-        return self.profile_interval(lambda index: critical)
+        return self.profile_interval(np.square(self.quantile(level))[:, None])
 
     def _sandwich_interval(self, level: float) -> Interval:
         variances = np.diagonal(self.reported(self.sandwich_cov), axis1=1, axis2=2)
@@ -79,7 +87,8 @@ class LikelihoodInference(RiskInference):
     @lazy
     def log_weights(self) -> Floats | float:
         """What sigma adds to the log-likelihood of a continuous y."""
-        return self.problem.totals(np.log(self.weight)) if self.problem.engine.weight >= 0 else 0.0
+        is_weighted = self.problem.engine.weight >= 0
+        return self.total(lambda block, _: np.log(block.weight)) if is_weighted else 0.0
 
     def _criterion(self, penalty: Floats | float) -> Floats:
         n_estimated = self.problem.lengths - self.residual_df + self.n_scales

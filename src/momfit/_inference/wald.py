@@ -3,10 +3,11 @@
 import numpy as np
 
 from momfit._inference.hypotheses import Test, f_test
-from momfit._inference.members import Members, bounds_holding
+from momfit._inference.members import Members
 from momfit._inference.quiet import lazy
 from momfit._inference.roots import root_of, whitening
 from momfit._kernels.order import median
+from momfit._solvers.tangents import bounds_holding
 from momfit._typing import Flags, Floats, Integers
 
 Interval = tuple[Floats, Floats]
@@ -26,23 +27,29 @@ class Wald(Members):
         return quantiles
 
     def wald_interval(self, level: float, stderr: Floats | None = None) -> Interval:
-        reach = self.quantile(level)[:, None] * (self.stderr if stderr is None else stderr)
+        return self.around(
+            self.quantile(level)[:, None] * (self.stderr if stderr is None else stderr)
+        )
+
+    def around(self, reach: Floats) -> Interval:
         lower, upper = self.problem.bounds()
         return np.maximum(self.theta - reach, lower), np.minimum(self.theta + reach, upper)
+
+    def tested_root(self, indices: list[int], cov: Floats | None = None) -> Floats:
+        """The rows of `cov_root` for those parameters, or of the root of another `cov`."""
+        root = self.cov_root if cov is None else root_of(cov, self.linear)
+        if np.count_nonzero(is_held := self.is_held[:, indices]):
+            # A parameter on its bound has no standard error, but would have if it were free.
+            free = self.linearized(self.theta, self.is_held, indices).root
+            root = np.where(np.any(is_held[:, :, None], 1, keepdims=True), free * self._noise_at_estimate(), root)
+        return root[:, indices]
 
     def wald_test(self, indices: list[int], values: Floats, cov: Floats | None = None) -> Test:
         """t for one parameter, and F for several."""
         from scipy import special
 
-        root = self.cov_root if cov is None else root_of(cov, self.linear)
-        is_pressed = self.is_held[:, indices].any(axis=1, keepdims=True)
-        if is_pressed.any():
-            # A parameter on its bound has no standard error, but would have if it were free.
-            free = self.linearized(self.theta, self.is_held, indices).root
-            root = np.where(np.expand_dims(is_pressed, 2), free * self._noise_at_estimate(), root)
-        root = root[:, indices]
-        distance = self.theta[:, indices] - values
-        distance[np.abs(distance) <= self.resolution[:, indices]] = 0
+        root = self.tested_root(indices, cov)
+        distance = self.distance_to(indices, values)
         distance[~self.identified[:, indices] | (self.df <= 0)[:, None]] = 0
         scores = np.where(distance == 0, 0.0, distance / np.linalg.norm(root, axis=2))
         if len(indices) == 1:
@@ -95,7 +102,7 @@ class Wald(Members):
         """Where (k, count, n) slopes are combinations of the rows', so that the data fix the curve
         even though they leave some parameters open."""
         part, theta = self.problem.take(series), self.theta[series]
-        bounds = bounds_holding(theta, self.is_held[series], [])
+        bounds = bounds_holding(theta, self.is_held[series])
         root = part.engine.solver().linearize(part.rows, theta, *bounds, inverse=True).root
         rows = part.by_series(part.over_sigma(part.engine.jacobian(part.rows, theta)[:-1]), 0)
         rows = np.where(

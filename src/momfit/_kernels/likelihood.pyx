@@ -12,41 +12,18 @@ from libc.math cimport INFINITY, NAN, fabs, isfinite, log, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from .algebra cimport WIDTH, add_multiple, cholesky, dot, lengths_of
 from .arrays cimport carve, floats_of, integers_of, new_array
 from .tasks cimport note_work
 
 cnp.import_array()
 
 cdef enum:
-    WIDTH = 8  # independent accumulators, since a compiler may not reorder a sum
     BLOCK = 128
     MOST_PASSES = 400
     HEAVIEST = 64  # rows whose signs are flipped one by one; the others' sum is as good as normal
 
 FLIPPED_ROWS = HEAVIEST
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef double[WIDTH] sums
-    cdef double total = 0
-    cdef Py_ssize_t pack, i
-    memset(sums, 0, sizeof(sums))
-    for pack in range(n // WIDTH):
-        for i in range(WIDTH):
-            sums[i] += a[pack * WIDTH + i] * b[pack * WIDTH + i]
-    for i in range(n - n % WIDTH, n):
-        total += a[i] * b[i]
-    return total + (
-        ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]))
-    )
-
-
-cdef inline void add_multiple(
-    double* target, double factor, const double* source, Py_ssize_t n
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(n):
-        target[i] += factor * source[i]
 
 
 cdef inline double sum_of_logs(const double* values, Py_ssize_t n) noexcept nogil:
@@ -72,30 +49,11 @@ cdef inline double sum_of_logs(const double* values, Py_ssize_t n) noexcept nogi
     return total
 
 
-cdef bint cholesky(double* matrix, Py_ssize_t q) noexcept nogil:
-    """In place, on the lower triangle. False if singular, with zeros for the missing columns."""
-    cdef Py_ssize_t i, j, k
-    cdef double value
-    cdef bint is_regular = True
-    for i in range(q):
-        for j in range(i + 1):
-            value = matrix[i * q + j]
-            for k in range(j):
-                value -= matrix[i * q + k] * matrix[j * q + k]
-            if j < i:
-                matrix[i * q + j] = value / matrix[j * q + j] if matrix[j * q + j] else 0
-            elif value > 1e-14 * matrix[i * q + i]:
-                matrix[i * q + i] = sqrt(value)
-            else:
-                matrix[i * q + i], is_regular = 0, False
-    return is_regular
-
-
 @cython.final
 cdef class Dual:
     """One series at a time, with its rows padded by zeros to a multiple of WIDTH."""
 
-    cdef cnp.ndarray memory
+    cdef cnp.ndarray memory, own_lengths
     cdef const double* moments
     cdef const int64_t* lengths
     cdef Py_ssize_t q, count, total, rank, n, work
@@ -113,9 +71,12 @@ cdef class Dual:
     cdef double[BLOCK] ones
 
     def __cinit__(self, cnp.ndarray moments not None, cnp.ndarray lengths not None):
-        cdef Py_ssize_t i, q = len(moments), longest = lengths.max(initial=0) + WIDTH
-        self.q, self.count, self.total = q, len(lengths), total_of(lengths, moments)
-        self.moments, self.lengths = floats_of(moments, q * self.total), integers_of(lengths, 0)
+        cdef Py_ssize_t i, q = len(moments), longest = WIDTH
+        self.own_lengths = lengths_of(lengths, moments)
+        self.q, self.count, self.total = q, len(lengths), moments.shape[1]
+        self.moments, self.lengths = floats_of(moments, 0), integers_of(self.own_lengths, 0)
+        for i in range(self.count):
+            longest = max(longest, self.lengths[i] + WIDTH)
         self.memory = new_array(cnp.NPY_FLOAT64, q * (longest + BLOCK + 3 * q + 5))
         cdef double* cursor = <double*>cnp.PyArray_DATA(self.memory)
         self.basis, self.scaled = carve(&cursor, q * longest), carve(&cursor, q * BLOCK)
@@ -294,12 +255,6 @@ cdef class Dual:
         self.n, self.has_rest = held, n > held
 
 
-cdef Py_ssize_t total_of(cnp.ndarray lengths, cnp.ndarray columns) except -1:
-    if columns.ndim != 2 or lengths.min(initial=0) < 0 or lengths.sum() != columns.shape[1]:
-        raise ValueError("The lengths of the series do not add up to that of the columns.")
-    return columns.shape[1]
-
-
 def solve_multipliers(moments, lengths, bint with_weights=False):
     """-2 log R, the (count, q) multipliers and, if asked, each row's 1 / (1 + m'g).
 
@@ -379,25 +334,4 @@ def flipped_ratios(moments, lengths, signs, normals, Py_ssize_t n_given=0):
                     dual.rank = given
                     ratio -= dual.maximise()
                 out[index * draws + draw] = ratio
-    return result
-
-
-def cross_products(left, right, lengths):
-    """The (count, p, q) sums over each series of products of (p, total) and (q, total) columns."""
-    cdef Py_ssize_t total = total_of(lengths, left), p = len(left), q = len(right)
-    cdef Py_ssize_t index, i, j, first = 0, work = 0, count = len(lengths)
-    cdef const double* a = floats_of(left, p * total)
-    cdef const double* b = floats_of(right, q * total_of(lengths, right))
-    cdef const int64_t* length = integers_of(lengths, count)
-    result = new_array(cnp.NPY_FLOAT64, count, p, q)
-    cdef double* out = floats_of(result, 0)
-    with nogil:
-        for index in range(count):
-            for i in range(p):
-                for j in range(q):
-                    out[(index * p + i) * q + j] = dot(
-                        a + i * total + first, b + j * total + first, length[index]
-                    )
-                note_work(&work, q * length[index])
-            first += length[index]
     return result

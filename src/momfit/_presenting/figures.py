@@ -14,7 +14,7 @@ from momfit._inputs import brief
 from momfit._presenting.drawing import COLOURS, PLAIN, View, draw_legend, draw_votes
 from momfit._presenting.summary import describe_model, restraints, series_names
 from momfit._presenting.text import number, printable
-from momfit._results.base import _level
+from momfit._results.base import read_level
 from momfit._results.batch import BatchResult
 from momfit._results.single import Result
 
@@ -43,7 +43,7 @@ def _title(text: str) -> str:
 
 
 def plot_fit(result: Result, ax: Any, level: float, log_x: bool | None) -> "Figure":
-    view, level = View(result, log_x), _level(level)
+    view, level = View(result, log_x), read_level(level)
     lowest = ax
     if ax is None:
         voted = []

@@ -193,7 +193,7 @@ class BaseResult(Generic[Value]):
         The default `kind` is the method's own: "wald" for NLS, which also has "profile", and the
         inverted test for MOM and EL. Every method has "wald".
         """
-        low, high = self._inference.interval(_level(confidence_level), kind)
+        low, high = self._inference.interval(read_level(confidence_level), kind)
         lows, highs = self._by_name(low), self._by_name(high)
         return {name: (lows[name], highs[name]) for name in self.names}
 
@@ -209,7 +209,7 @@ class BaseResult(Generic[Value]):
 
     def derive(self, function: str, confidence_level: float = 0.95) -> Derived[Value]:
         """A formula in the parameters, such as the EC90 ``"ec50 * 9**(1/hill)"``."""
-        parts = derive(self._inference, function, _level(confidence_level))
+        parts = derive(self._inference, function, read_level(confidence_level))
         return Derived(*map(self._value, parts))
 
     @overload
@@ -249,7 +249,7 @@ class BaseResult(Generic[Value]):
         noise = None
         if interval == "prediction":
             noise = self._new_sigma(sigma, x, shape).reshape(outputs.shape[1:])
-        low, high = self._inference.band(outputs, _level(confidence_level), noise)
+        low, high = self._inference.band(outputs, read_level(confidence_level), noise)
         return Band(outputs[-1].reshape(shape), low.reshape(shape), high.reshape(shape))
 
     def _points(self, x: Any) -> tuple[list[Any], tuple[int, ...] | None]:
@@ -302,7 +302,7 @@ class BaseResult(Generic[Value]):
         return np.broadcast_to(values, shape)
 
 
-def _level(confidence_level: float) -> float:
+def read_level(confidence_level: float) -> float:
     if not (isinstance(confidence_level, float | np.floating) and 0 < confidence_level < 1):
         raise ValueError(
             f"confidence_level is {brief(confidence_level)}. Pass a number between 0 and 1, "

@@ -54,6 +54,11 @@ def sum_in_blocks(problem: Problem, work: Work[Floats], add: np.ufunc = np.add) 
     return _joined(sums)
 
 
+def total_in_blocks(problem: Problem, work: Work[NDArray[Any]]) -> Floats:
+    """Sums within each series the flat (..., rows) values that `work` gives, to (..., count)."""
+    return sum_in_blocks(problem, lambda part, index: part.totals(work(part, index)).T).T
+
+
 def rows_in_blocks(problem: Problem, work: Work[NDArray[Any]], kind: type = float) -> NDArray[Any]:
     """Joins the flat values that `work` gives for each row, in a new array."""
     flat: NDArray[Any] = np.empty(problem.rows.total, kind)

@@ -31,16 +31,20 @@ def quantiles_in_blocks(problem: Problem, work: Work[Floats], shares: Floats) ->
     def quantiles(part: Problem, index: Integers) -> Floats:
         if is_long(part):
             return np.array([[_of_long(part, index, work, share) for share in shares[index[0]]]])
-        if not part.rows.total:
-            return np.full(shares[index].shape, np.nan)
-        ordered = np.sort(part.by_series(work(part, index)), axis=1)
-        ranks, beyond = _ranks(shares[index], (ordered == ordered).sum(axis=1, keepdims=True))
-        return _between(ordered[np.arange(len(index))[:, None], ranks], beyond)
+        return sorted_quantiles(np.sort(part.by_series(work(part, index))), shares[index])
 
     return in_pieces(problem, quantiles)
 
 
-def _ranks(shares: Floats, n: Integers) -> tuple[Integers, Floats]:
+def sorted_quantiles(ordered: Floats, shares: Floats | float) -> Floats:
+    """Interpolates along the last axis, which is sorted with any NaN last, and keeps that axis."""
+    ranks, beyond = _ranks(shares, (ordered == ordered).sum(axis=-1, keepdims=True))
+    if not ordered.shape[-1]:
+        return np.full(beyond.shape, np.nan)
+    return _between(np.take_along_axis(ordered[None], ranks, axis=-1), beyond)
+
+
+def _ranks(shares: Floats | float, n: Integers) -> tuple[Integers, Floats]:
     """The two ranks around each quantile of n values, and how far it lies beyond the first."""
     # A share that is meant to give one of the values must not miss it by rounding.
     places = np.round(shares * np.maximum(n - 1, 0), 4)
@@ -71,7 +75,7 @@ def _of_long(
     under, up_to_low, up_to_high, n = np.sum(counts, axis=0)
     if not n:
         return np.nan
-    ranks, beyond = _ranks(np.array(share), n)
+    ranks, beyond = _ranks(share, n)
     if ranks[0] < under or ranks[1] >= up_to_high:
         return _of_long(problem, index, work, share, 4 * margin)
     # The ends of the bracket may be tied many times over, so they are only counted.
