@@ -159,6 +159,34 @@ def test_mom_fails_where_its_groups_hold_too_few_events():
     np.testing.assert_allclose(few.params["a"], 30, rtol=0.25)
 
 
+@pytest.mark.parametrize("median", ["coordinate", "whitened"])
+@pytest.mark.parametrize(
+    ("loss", "model", "truth"), [("poisson", "exp(a + b*x)", -2.5), ("binomial", LOGISTIC, -2.5)]
+)
+def test_mom_is_centred_and_holds_its_level_on_rare_events(loss, model, truth, median):
+    rng, mean = np.random.default_rng(5), np.exp(truth + 0.6 * X)
+    shape = 600, 400
+    y = rng.poisson(mean, shape) if loss == "poisson" else rng.random(shape) < mean / (1 + mean)
+    method = MOM(loss=loss, median=median)
+    result = momfit.fit_many(model, X, 1.0 * y, method=method, start=[truth, 0.6])
+    assert result.converged.mean() > 0.99
+    # Plain steps leave two in three below the truth. The Monte Carlo errors are 0.02 and 0.009.
+    assert 0.42 < np.mean(result.params["a"] < truth) < 0.58
+    for null in ({"a": truth}, {"b": 0.6}, {"a": truth, "b": 0.6}):
+        assert np.mean(result.test(null).pvalue <= 0.05) < 0.07
+
+
+def test_mom_takes_fewer_groups_for_rare_events_alike_in_a_batch_and_alone():
+    y = np.random.default_rng(6).poisson(np.exp([[-3], [1]] + 0.6 * X))
+    method, null = MOM(loss="poisson"), {"a": -3, "b": 0.6}
+    batch = momfit.fit_many("exp(a + b*x)", X, y, method=method)
+    rare, common = (momfit.fit("exp(a + b*x)", X, row, method=method) for row in y)
+    assert len(rare.group_params) == rare.groups.max() + 1 < len(common.group_params) == 24
+    np.testing.assert_array_equal(rare.theta, np.median(rare.group_params, axis=0))
+    np.testing.assert_array_equal(batch.theta, [rare.theta, common.theta])
+    assert batch.test(null).pvalue.tolist() == [rare.test(null).pvalue, common.test(null).pvalue]
+
+
 @METHODS
 @pytest.mark.parametrize(("loss", "value"), [("poisson", -1), ("binomial", -0.5), ("binomial", 2)])
 def test_y_outside_its_range_is_refused(method, loss, value):

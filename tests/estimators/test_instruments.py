@@ -127,3 +127,17 @@ def test_unidentified_parameters_are_named(method):
     with pytest.warns(momfit.FitWarning, match="'a', 'c':"):
         result = momfit.fit("y ~ a*c*exp(b*x)", data=DATA, method=method(POWERS))
     assert np.isinf([*result.stderr.values()]).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("given", [None, POWERS])
+def test_gmm_intervals_end_where_its_test_rejects(given):
+    result = momfit.fit(MODEL, data=DATA, method=momfit.GMM(given))
+    for name, ends in result.conf_int(0.9).items():
+        assert [result.test({name: end}).pvalue for end in ends] == pytest.approx([0.1, 0.1], 1e-4)
+
+
+def test_gmm_intervals_cover_in_a_small_sample():
+    data, method = endogenous((800, 50)), momfit.GMM(POWERS)
+    low, high = momfit.fit_many(MODEL, data=data, method=method, start=[2, 0.5]).conf_int()["b"]
+    # Wald's cover 0.88. The Monte Carlo error is 0.008.
+    assert 0.93 < np.mean((low <= 0.5) & (high >= 0.5)) < 0.975

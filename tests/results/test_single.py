@@ -112,3 +112,11 @@ def test_a_result_survives_unaligned_buffers_as_a_cluster_sends_them(method):
     copy = pickle.loads(stream, buffers=shifted)
     assert copy.to_dict() == r.to_dict()
     assert copy.test({"a": 2, "b": 0.6}) == r.test({"a": 2, "b": 0.6})
+
+
+def test_predict_reads_the_column_that_was_fitted_though_another_is_called_x():
+    dose = np.arange(1.0, 9)
+    table = {"dose": dose, "x": dose[::-1], "response": 2 * dose}
+    result = momfit.fit("a*x", x="dose", y="response", data=table, method="nls")
+    np.testing.assert_allclose(result.predict(table), 2 * dose)
+    np.testing.assert_allclose(result.predict({"x": dose}), 2 * dose)

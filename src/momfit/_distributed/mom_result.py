@@ -48,11 +48,11 @@ class _PartitionedInference(MOMInference):
         # It grows with the root of the squared fitted values, of which the sample has a share.
         return super().resolution * np.sqrt(self.sums.counts.sum() / self.problem.rows.total)
 
-    def _votes_on(self, indices: list[int], values: Floats) -> tuple[Floats, Linear]:
+    def _votes_on(self, indices: list[int], values: Floats) -> tuple[Floats, Floats, Linear]:
         """Steps from the hypothesis remove a curvature that long groups are too sharp to see."""
         if self.sums.counts.sum() == self.problem.rows.total:
             return super()._votes_on(indices, values)
-        return self.group_params, self.linear
+        return self.group_params, self.theta, self.linear
 
 
 class PartitionedResult(Result):

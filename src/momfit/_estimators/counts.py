@@ -128,11 +128,8 @@ def _scaled_slopes(
     return transform(axes, jacobian[:-1], problem.lengths) * precision, skewness
 
 
-def step_cumulants(problem: Problem, loss: str, theta: Floats, axes: Floats) -> Floats:
-    """The variance and third cumulant of a scoring step from theta, were theta the truth.
-
-    They are (2, count, q), for the step's coordinates along (count, q, k) axes.
-    """
+def step_skewness(problem: Problem, loss: str, theta: Floats, axes: Floats) -> Floats:
+    """Of a scoring step from theta, were theta the truth: (count, q) along (count, q, k) axes."""
     root = fisher_root(problem, loss, theta)
     response = axes @ root @ root.mT
 
@@ -141,4 +138,6 @@ def step_cumulants(problem: Problem, loss: str, theta: Floats, axes: Floats) -> 
         squares = np.square(influences)
         return np.array([squares, squares * influences * skewness])
 
-    return total_in_blocks(problem, powers).mT
+    second, third = total_in_blocks(problem, powers).mT
+    skewness: Floats = third / second**1.5
+    return skewness

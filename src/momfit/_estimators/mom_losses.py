@@ -1,9 +1,9 @@
 """The median of means under a loss other than the squared one.
 
-Debiasing needs votes that do not depend on the point from which the groups step. One scoring step
-of a likelihood is linear in y, so it is such a vote. One step of Huber's loss falls short, which
-would crowd the votes around the median and make tests reject too often. So for that loss and the
-absolute one, each group is fitted to convergence on the model's tangent plane at the median.
+Debiasing needs votes that do not depend on the point from which the groups step. One step of
+Huber's loss falls short, which would crowd the votes around the median and make tests reject too
+often. So for that loss and the absolute one, each group is fitted to convergence on the model's
+tangent plane at the median. Counts are in `mom_counts`.
 """
 
 from dataclasses import replace
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from momfit._estimators.counts import judge_domain, step_cumulants, typical_mean
 from momfit._estimators.distances import (
     HUBER_CORNER,
     absolute_sum,
@@ -21,17 +20,18 @@ from momfit._estimators.distances import (
     fit_huber,
     scale_about,
 )
-from momfit._estimators.erm import ERM
 from momfit._estimators.method import Estimate
-from momfit._expressions import column, parameter
+from momfit._estimators.mom_counts import vote_on_counts
+from momfit._estimators.mom_groups import groups_of
+from momfit._expressions import column, constant, gradient, parameter, substitute
 from momfit._kernels.rows import end_to_end
-from momfit._models.losses import HUBER, LIKELIHOODS, ROUNDED_ABSOLUTE, SQUARED
+from momfit._models.losses import HUBER, LIKELIHOODS, ROUNDED_ABSOLUTE, SQUARED, Loss
 from momfit._models.model import GraphModel, graph_model
-from momfit._solvers.compiled import compiled_engine
-from momfit._solvers.pieces import in_pieces
+from momfit._solvers.compiled import CompiledEngine, compiled_engine
+from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
 from momfit._status import Status
-from momfit._typing import Flags, Floats, Integers
+from momfit._typing import Floats
 
 if TYPE_CHECKING:
     from momfit._estimators.mom import MOM
@@ -39,43 +39,16 @@ if TYPE_CHECKING:
 _MOST_ROUNDS = 12
 # Where a debiased absolute loss is rounded, in robust standard deviations.
 _ROUNDED = 0.2
-# As a share of the mean response. It leads a group's step back into the domain.
-_VARIANCE_FLOOR = 1e-12
-# How far skewness may move a median, in standard errors, and the chance of a typical vote.
-_MOST_BIAS, _MOST_CHANCE = 1.5, 0.15
-_POOR_DEVIANCE = 2  # for each row, where about 1 is expected
+# On more rows, compiling a tangent plane takes less time than its columns, and no memory.
+_LONGEST_STORED = 100_000
 
 
 def vote_with_loss(method: "MOM", problem: Problem, start: Floats, one_step: bool) -> Estimate:
     theta = np.broadcast_to(start, (problem.rows.count, problem.engine.model.k)).copy()
     with np.errstate(all="ignore"):
-        steer = _on_counts if method.loss in LIKELIHOODS else _on_distances
+        steer = vote_on_counts if method.loss in LIKELIHOODS else _on_distances
         estimate = steer(method, problem, theta, one_step)
     estimate.is_plain = not estimate.status.any()
-    return estimate
-
-
-def _on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -> Estimate:
-    loss, debias = method.loss, method.debias
-    typical = typical_mean(problem, loss)
-    floor = _VARIANCE_FLOOR * typical[:, None]
-    if one_step:
-        return method.vote(problem, theta, LIKELIHOODS[loss], floor, debias, one_step)
-    is_separated = np.zeros(len(theta), bool)
-    if loss == "binomial":
-        # No proportion is wild enough to ruin the fit to all rows, and small groups need its start.
-        whole = ERM(loss=loss).estimate(problem)
-        theta = np.where((whole.status == Status.CONVERGED)[:, None], whole.theta, theta)
-        is_separated = np.isin(whole.status, [Status.SEPARATED, Status.DIVERGED])
-    estimate = method.vote(problem, theta, LIKELIHOODS[loss], floor, debias)
-    status = estimate.status
-    # The kernel compares a cost with the spread of y, which says little about a deviance.
-    status[status == Status.POOR_FIT] = Status.CONVERGED
-    status[is_separated] = Status.SEPARATED
-    judge_domain(problem, loss, estimate, typical)
-    status[(status == Status.CONVERGED) & (estimate.cost > _POOR_DEVIANCE)] = Status.SUSPECT
-    has_optimum = np.isin(status, [Status.CONVERGED, Status.UNIDENTIFIED, Status.SUSPECT])
-    status[has_optimum & _is_skewed(method, problem, estimate.theta)] = Status.TOO_FEW_EVENTS
     return estimate
 
 
@@ -99,14 +72,14 @@ def _on_distances(method: "MOM", problem: Problem, theta: Floats, one_step: bool
     if debias:
         if method.loss == "absolute":
             loss, corner = ROUNDED_ABSOLUTE, _ROUNDED * scale[:, None]
-        last = method.vote(_tangent(near, theta), theta, loss, corner, False)
+        last = _on_tangent(method, near, theta, loss, corner)
         if not one_step:
             # A plane is no guide to a curve far away. Where its median went far, the fit to all
             # rows is a safer point for the second plane.
             size, reached = absolute_sum(near, theta) + scale, absolute_sum(near, last.theta)
             point, far = last.theta.copy(), np.flatnonzero(~(reached <= 2 * size))
             point[far] = fit_huber(near.take(far), theta[far], tolerance=0.3).theta
-            second = method.vote(_tangent(near, point), point, loss, corner, False)
+            second = _on_tangent(method, near, point, loss, corner)
             again = absolute_sum(near, second.theta)
             at = np.flatnonzero((again <= 2 * size) | (again < reached) | np.isnan(reached))
             last.put(at, second.take(at))
@@ -121,60 +94,53 @@ def _on_distances(method: "MOM", problem: Problem, theta: Floats, one_step: bool
     return replace(estimate, theta=last.theta, details=last.details)
 
 
-def _groups(method: "MOM", problem: Problem) -> tuple[Problem, Integers, Integers]:
-    """Every group as a series, the series that each is from, and the order of their rows."""
-    count, partition = problem.rows.count, method.split(problem)
-    # A series too short to split has no labels, and resizing makes it one group.
-    parts = [np.resize(partition.labels_of(i), n) for i, n in enumerate(problem.lengths.tolist())]
-    labels = np.concatenate([np.empty(0, np.int64), *parts])
-    most = labels.max(initial=0) + 1
-    keys = np.repeat(np.arange(count) * most, problem.lengths) + labels
-    order = np.argsort(keys, kind="stable")
-    sizes = np.bincount(keys)
-    series = np.flatnonzero(sizes) // most
-    columns = [problem.column(i)[order] for i in range(len(problem.rows.columns))]
-    return replace(problem.take(series), rows=end_to_end(columns, sizes[sizes > 0])), series, order
-
-
 def _absolute_curves(method: "MOM", problem: Problem, theta: Floats) -> Floats:
     """In each row, the curve that has the least absolute loss in the row's group."""
-    groups, series, order = _groups(method, problem)
-    curves = np.empty(len(order))
-    curves[order] = groups.engine.values(groups.rows, fit_absolute(groups, theta[series]).theta)
+    curves = np.empty(problem.rows.total)
+    for groups, series, _, places in groups_of(problem, method.split(problem)):
+        curves[places] = groups.engine.values(
+            groups.rows, fit_absolute(groups, theta[series]).theta
+        )
     return curves
 
 
-def _is_skewed(method: "MOM", problem: Problem, theta: Floats) -> Flags:
-    """Where the groups hold so few events that their votes would agree on a wrong curve.
-
-    A vote of skewness s is above its mean with a chance that is off by about s / (6 sqrt(2 pi)),
-    which moves the median of g votes by 2 sqrt(g) times as many standard errors.
-    """
-
-    def excess(part: Problem, index: Integers) -> Floats:
-        groups, series, _ = _groups(method, part)
-        second, third = step_cumulants(
-            groups, method.loss, theta[index][series], np.eye(theta.shape[1])
-        )
-        skewness = np.nan_to_num(third / second**1.5)
-        chances = np.clip(skewness / (6 * np.sqrt(2 * np.pi)), -0.5, 0.5)
-        sums = np.zeros((len(index), 2, theta.shape[1]))
-        np.add.at(sums, series, np.stack([chances, np.abs(chances)], axis=1))
-        net, gross = np.abs(sums).max(axis=2).T
-        g = np.bincount(series, minlength=len(index))
-        shares: Floats = np.maximum(2 * net / np.sqrt(g) / _MOST_BIAS, gross / g / _MOST_CHANCE)
-        return shares
-
-    return in_pieces(problem, excess) > 1
+def _on_tangent(
+    method: "MOM", problem: Problem, theta: Floats, loss: Loss, corner: Floats
+) -> Estimate:
+    """The plain median, for the linear model that touches the curves at theta."""
+    if problem.rows.longest <= _LONGEST_STORED or problem.engine.path != "compiled":
+        return method.vote(_stored_tangent(problem, theta), theta, loss, corner, False)
+    parts = []
+    for some in cut(problem.lengths, _LONGEST_STORED):
+        part = problem.take(some)
+        tangent = _stored_tangent if part.rows.longest <= _LONGEST_STORED else _compiled_tangent
+        votes = method.vote(tangent(part, theta[some]), theta[some], loss, corner[some], False)
+        parts.append((some, votes))
+    return Estimate.gather(len(theta), parts)
 
 
-def _tangent(problem: Problem, theta: Floats) -> Problem:
-    """The linear model that touches the curves at theta. It splits into the same groups."""
+def _compiled_tangent(problem: Problem, theta: Floats) -> Problem:
+    """For one series. It computes its slopes in every pass, and so needs no columns for them."""
+    engine, rows, model = problem.engine, problem.rows, problem.engine.model
+    assert isinstance(model, GraphModel)
+    point = {parameter(i): constant(value) for i, value in enumerate(np.nan_to_num(theta[0]))}
+    *slopes, node = substitute([*gradient(model.node, model.k), model.node], point)
+    for i in np.flatnonzero(np.less(*problem.bounds())).tolist():
+        node += slopes[i] * (parameter(i) - point[parameter(i)])
+    plane = GraphModel(node, "tangent plane", model.names, model.variables)
+    linear = CompiledEngine(plane, engine.weight >= 0, False)
+    first, own = slice(linear.n_columns), slice(engine.n_columns, None)
+    kept = rows.columns[first] + rows.columns[own], rows.shared[first] + rows.shared[own]
+    return replace(problem, engine=linear, rows=rows.with_columns(*kept))
+
+
+def _stored_tangent(problem: Problem, theta: Floats) -> Problem:
+    """Its first column is the same, so it splits into the same groups."""
     engine, rows = problem.engine, problem.rows
     *slopes, values = engine.jacobian(rows, theta)
     is_fixed = np.equal(*problem.bounds())
     for i, slope in enumerate(slopes):
-        slope[np.repeat(is_fixed[:, i], problem.lengths)] = 0
+        slope[problem.by_row(is_fixed[:, i])] = 0
         values -= slope * problem.by_row(theta[:, i])
     weight = [engine.weight] if engine.weight >= 0 else []
     kept = [engine.response, *weight, *range(engine.n_columns, len(rows.columns))]

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from momfit._estimators import MOM, Estimate
+from momfit._estimators.mom_counts import centred, skewness_of_votes
 from momfit._inference.base import Inference, Interval, Test, Tester, lazy
 from momfit._inference.counts import CountNoise
 from momfit._inference.heavy_tails import HeavyTailedNoise
@@ -38,6 +39,9 @@ class MOMInference(HeavyTailedNoise):
     @lazy
     def group_params(self) -> Floats:
         votes: Floats = self.estimate.details["group_params"]
+        counts = self.estimate.details.get("n_groups")
+        if counts is not None and self.method.groups is None and len(counts) == 1:
+            return votes[:, : counts[0]]
         return votes
 
     @lazy
@@ -63,9 +67,14 @@ class MOMInference(HeavyTailedNoise):
             ]
         if not self._lowered:
             return []
+        lack = (
+            "held too few events"
+            if self.method.loss in LIKELIHOODS
+            else "saw too little of the curve"
+        )
         return [
-            f"MOM used {self.group_params.shape[1]} groups, since each of {self._lowered} saw too "
-            "little of the curve. It then withstands fewer outliers; method='mm' has no such limit."
+            f"MOM used {self.group_params.shape[1]} groups, since each of {self._lowered} {lack}. "
+            "It then withstands fewer outliers; method='mm' has no such limit."
         ]
 
     @lazy
@@ -185,15 +194,15 @@ class MOMInference(HeavyTailedNoise):
             signs[is_stopped & (np.cumsum(is_stopped, axis=1) <= inside)] = outward
         return sign_test(signs, calibration)
 
-    def _votes_on(self, indices: list[int], values: Floats) -> tuple[Floats, Linear]:
-        """The group estimates for a joint test, and the linearisation that goes with them.
+    def _votes_on(self, indices: list[int], values: Floats) -> tuple[Floats, Floats, Linear]:
+        """The group estimates for a joint test, and the point and linearisation that go with them.
 
         Whitening magnifies the curvature of the model between the estimate and the hypothesis.
         Linear steps from the hypothesis itself are free of it, but have no power from afar, so
         they are used where the hypothesis fits about as well as the estimate.
         """
         if not self.method.debias:
-            return self.group_params, self.linearized(self.theta, self.is_held, indices)
+            return self.group_params, self.theta, self.linearized(self.theta, self.is_held, indices)
         point = self.theta.copy()
         point[:, indices] = values
         if len(indices) < self.problem.n_free:
@@ -211,14 +220,31 @@ class MOMInference(HeavyTailedNoise):
         votes = np.where(is_near[:, None, None], steps.details["group_params"], self.group_params)
         point = np.where(is_near[:, None], point, self.theta)
         is_held = np.where(is_near[:, None], is_held, self.is_held)
-        return votes, self.linearized(point, is_held, indices)
+        return votes, point, self.linearized(point, is_held, indices)
 
     def _whitened(self, indices: list[int], values: Floats) -> Floats:
-        votes, linear = self._votes_on(indices, values)
+        counts = self.estimate.details.get("n_groups")
+        if counts is not None and self.method.groups is None and len(counts) > 1:
+            return self._whitened_apart(counts, indices, values)
+        votes, point, linear = self._votes_on(indices, values)
         deviations = self._deviations(votes, indices, values)
         deviations = np.where(self.identified[:, None, indices], deviations, 0)
-        whitened = deviations @ whitening(linear.root[:, indices])[0].mT
+        whitened = self._along(deviations, whitening(linear.root[:, indices])[0], point, indices)
         return np.where(np.isfinite(whitened).all(axis=2, keepdims=True), whitened, 0)
+
+    def _whitened_apart(self, counts: Integers, indices: list[int], values: Floats) -> Floats:
+        """For series that ended with different numbers of groups."""
+        whitened = np.zeros((*self.group_params.shape[:2], len(indices)))
+        for count in np.unique(counts[self.has_estimate]).tolist():
+            at = np.flatnonzero(self.has_estimate & (counts == count))
+            estimate = self.estimate.take(at)
+            estimate.details["group_params"] = self.group_params[at, :count]
+            part = type(self)(self.problem.take(at), self.method.with_groups(count), estimate)
+            whitened[at, :count] = part._whitened(indices, values[at])
+        return whitened
+
+    def _along(self, deviations: Floats, axes: Floats, point: Floats, indices: list[int]) -> Floats:
+        return deviations @ axes.mT
 
     def _joint_test(self, indices: list[int], values: Floats) -> Test:
         from momfit._inference.signs import joint_sign_test
@@ -254,7 +280,14 @@ def _median_errors(deviations: Floats) -> Floats:
 
 
 class CountMOMInference(CountNoise, MOMInference):
-    pass
+    def _along(self, deviations: Floats, axes: Floats, point: Floats, indices: list[int]) -> Floats:
+        """The votes are skewed along these axes too. One tied with the hypothesis stays so."""
+        along = super()._along(deviations, axes, point, indices)
+        if not self.method.debias:
+            return along
+        axes = axes @ np.eye(self.theta.shape[1])[indices]
+        skewness = skewness_of_votes(self._method_used, self.problem, point, axes)
+        return np.where(along == 0, 0, centred(along, skewness))
 
 
 def _choose(problem: Problem, method: MOM, estimate: Estimate) -> Inference:

@@ -41,7 +41,11 @@ class Wald(Members):
         if np.count_nonzero(is_held := self.is_held[:, indices]):
             # A parameter on its bound has no standard error, but would have if it were free.
             free = self.linearized(self.theta, self.is_held, indices).root
-            root = np.where(np.any(is_held[:, :, None], 1, keepdims=True), free * self._noise_at_estimate(), root)
+            root = np.where(
+                np.any(is_held[:, :, None], 1, keepdims=True),
+                free * self._noise_at_estimate(),
+                root,
+            )
         return root[:, indices]
 
     def wald_test(self, indices: list[int], values: Floats, cov: Floats | None = None) -> Test:

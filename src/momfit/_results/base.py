@@ -260,7 +260,9 @@ class BaseResult(Generic[Value]):
         if is_table(x):
             table = Table(x, "x")
             own = self._problem.engine.model.variables
-            variables = [table.numbers(n) for n in (own if set(own) <= set(table.names) else names)]
+            # The caller's names come first: a table may also have some other column called "x".
+            is_own = not set(names) <= set(table.names) and set(own) <= set(table.names)
+            variables = [table.numbers(name) for name in (own if is_own else names)]
         else:
             values = as_numbers(x, "x")
             if len(names) > 1 and (values.ndim < 2 or len(values) != len(names)):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from momfit._kernels.algebra import inverse_cholesky
 from momfit._status import Status
 from momfit._typing import Flags, Floats, Integers, Statuses
 
@@ -31,6 +32,13 @@ def inverse_root(matrices: Floats) -> Floats:
 
     Which directions count as singular does not depend on the units of the rows.
     """
+    roots, failed = inverse_cholesky(matrices)
+    if failed:
+        roots[failed] = _singular_root(matrices[failed])
+    return roots
+
+
+def _singular_root(matrices: Floats) -> Floats:
     with np.errstate(all="ignore"):
         sizes = np.sqrt(np.diagonal(matrices, axis1=1, axis2=2))
         factors = np.where(sizes > 0, 1 / sizes, 0)

@@ -19,5 +19,5 @@ def slopes_and_residuals(problem: Problem, theta: Floats, is_used: Flags) -> Flo
     if engine.weight >= 0:
         system *= problem.weight
     if np.count_nonzero(is_used) < is_used.size:
-        system[:-1][np.repeat(~is_used.T, problem.lengths, axis=1)] = 0
+        system[:-1][problem.by_row(~is_used.T)] = 0
     return system
