@@ -174,7 +174,7 @@ class Descent(BestPoint):
         moves = Moves(self, free, total, self.is_squared, max_passes)
         # The test is on the step just taken, so what remains is about its square.
         gain = (
-            1e-13 if self.slopes != ROUGH else min(max(tolerance**2 / len(self.values), 1e-3), 1e-2)
+            1e-13 if self.slopes != ROUGH else min(max(tolerance**2 / len(self.values), 3e-3), 1e-2)
         )
         try:
             try:
