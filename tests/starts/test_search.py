@@ -167,6 +167,35 @@ def test_two_rates_come_in_one_order(formula, expected, method):
     np.testing.assert_allclose(result.theta, np.tile(expected, (30, 1)), rtol=0.1)
 
 
+@pytest.mark.parametrize("method", ["nls", "mom", "mm"])
+@pytest.mark.parametrize("rate", [-0.3, 0.3])
+@pytest.mark.parametrize("family", ["exponential", "exponential_decay"])
+@pytest.mark.parametrize("x", [YEARS, 1.7e9 + 60 * YEARS], ids=["years", "epoch"])
+def test_an_amplitude_out_of_range_is_a_failure_with_its_remedy(x, family, rate, method):
+    y = noisy(np.exp(rate * (YEARS - YEARS[0])))
+    with pytest.raises(momfit.FitError, match="subtract an origin"):
+        momfit.fit(family, x, y, method=method)
+    found = momfit.fit(family, x - x[0], y, method="nls").theta[1] * (x[1] - x[0])
+    assert abs(found) == pytest.approx(0.3, rel=0.05)
+
+
+@pytest.mark.parametrize("rate", [-0.17, 0.17])
+def test_an_amplitude_just_in_range_loses_nothing(rate):
+    y = noisy(np.exp(rate * (YEARS - 2000)))
+    expected, cov = optimize.curve_fit(
+        lambda t, a, b: a * np.exp(b * t), YEARS - 2000, y, [1, rate]
+    )
+    result = momfit.fit("exponential", YEARS, y, method="nls")
+    assert result.params["b"] == pytest.approx(expected[1], rel=1e-6)
+    assert result.stderr["b"] == pytest.approx(np.sqrt(cov[1, 1]), rel=1e-4)
+
+
+def test_curve_fit_does_not_stop_at_the_edge_of_the_range():
+    y = noisy(np.exp(-0.3 * (YEARS - YEARS[0])))
+    with pytest.raises(RuntimeError, match="subtract an origin"):
+        momfit.curve_fit(lambda t, a, b: a * np.exp(b * t), YEARS, y, [1e85, -0.1])
+
+
 def test_a_phase_is_wrapped_only_if_that_keeps_the_curve():
     y = np.sin(0.9 * YEARS + 1) + 0.01 * NOISE
     wrapped = momfit.fit("a*sin(w*x + p)", YEARS, y, method="nls")

@@ -19,6 +19,7 @@ from momfit._kernels.solver import MAX_PASSES, TOLERANCE
 from momfit._results.origin import Origin
 from momfit._solvers.problem import Problem
 from momfit._starts import like_start, search_minimum
+from momfit._starts.overflow import mark_overflowing
 from momfit._status import REMEDIES, FitError, Status
 from momfit._typing import Floats
 
@@ -170,7 +171,7 @@ def _solve(
     elif is_plain and problem.has_patterns(theta, is_pulled=True)[0]:
         # No one chose this start, so even a fit that explains much is examined.
         status[0], is_plain = Status.SUSPECT, False
-    if is_plain:
+    if is_plain and not mark_overflowing(problem, theta, status, True):
         return theta[0], int(passes[0])
     # A limit above ours is there to allow more work, which a search is.
     if status[0] == Status.EXHAUSTED and limit and limit < MAX_PASSES:
@@ -180,6 +181,7 @@ def _solve(
         )
     estimate = Estimate(theta, cost, status, False)
     estimate.retry(lambda _: Estimate(*search_minimum(problem), False), problem, is_pulled=True)
+    mark_overflowing(problem, estimate.theta, estimate.status, False)
     remedy = REMEDIES.get(Status(estimate.status[0]))
     if remedy:
         detach(problem, origin, np.full_like(theta, np.nan))

@@ -10,6 +10,7 @@ from momfit._parallel import spread
 from momfit._progress import Progress
 from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
+from momfit._starts.overflow import mark_overflowing
 from momfit._starts.runaways import silent_parameters
 from momfit._status import Status
 from momfit._typing import Integers
@@ -35,6 +36,8 @@ def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> 
     engine = problem.engine
     if exact := find_exact_fits(rows, engine.response, engine.weight, estimate.cost):
         _mark_silent(problem, estimate, np.array(exact))
+    if mark_overflowing(problem, estimate.theta, estimate.status, estimate.is_plain):
+        estimate.is_plain = False
     if not estimate.is_plain:
         family = problem.engine.model.family
         if family is not None and family.is_redundant:

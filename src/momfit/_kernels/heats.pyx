@@ -299,3 +299,18 @@ def find_doubtful(
             doubtful.append(index)
         values += n
     return doubtful
+
+
+def find_extreme(cnp.ndarray theta not None, double limit):
+    """A list of the rows with a value beyond the limit, or between zero and its reciprocal."""
+    if cnp.PyArray_NDIM(theta) != 2:
+        raise ValueError("Parameters need a row for each series.")
+    cdef Py_ssize_t index, i, k = cnp.PyArray_DIM(theta, 1)
+    cdef const double* values = floats_of(theta, 0)
+    extreme = []
+    for index in range(cnp.PyArray_DIM(theta, 0)):
+        for i in range(index * k, (index + 1) * k):
+            if fabs(values[i]) > limit or 0 < fabs(values[i]) * limit < 1:
+                extreme.append(index)
+                break
+    return extreme
