@@ -7,7 +7,6 @@ tangent plane at the median. Counts are in `mom_counts`.
 """
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,10 +22,10 @@ from momfit._estimators.distances import (
 from momfit._estimators.method import Estimate
 from momfit._estimators.mom_counts import vote_on_counts
 from momfit._estimators.mom_groups import groups_of
-from momfit._expressions import column, constant, gradient, parameter, substitute
+from momfit._expressions import constant, gradient, parameter, substitute
 from momfit._kernels.rows import end_to_end
 from momfit._models.losses import HUBER, LIKELIHOODS, ROUNDED_ABSOLUTE, SQUARED, Loss
-from momfit._models.model import GraphModel, graph_model
+from momfit._models.model import GraphModel, tangent_plane
 from momfit._solvers.compiled import CompiledEngine, compiled_engine
 from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
@@ -145,13 +144,5 @@ def _stored_tangent(problem: Problem, theta: Floats) -> Problem:
     weight = [engine.weight] if engine.weight >= 0 else []
     kept = [engine.response, *weight, *range(engine.n_columns, len(rows.columns))]
     columns = [problem.column(0), values, *slopes, *map(problem.column, kept)]
-    plane = compiled_engine(_plane(len(slopes)), bool(weight), False)
+    plane = compiled_engine(tangent_plane(len(slopes)), bool(weight), False)
     return replace(problem, engine=plane, rows=end_to_end(columns, problem.lengths))
-
-
-@lru_cache(maxsize=64)
-def _plane(k: int) -> GraphModel:
-    node = sum((parameter(i) * column(2 + i) for i in range(k)), column(1))
-    slopes = tuple([f"slope{i}" for i in range(k)])
-    names = tuple([f"theta{i}" for i in range(k)])
-    return graph_model(node, "tangent plane", names, ("order", "offset", *slopes))

@@ -26,7 +26,7 @@ Choice = TypeVar("Choice")
 
 
 class Inference(Wald):
-    """A method supplies `cov` and `scale`, and may add tests and intervals to Wald's."""
+    """A method supplies `cov_root` and `scale`, and may add tests and intervals to Wald's."""
 
     own_members: ClassVar[tuple[str, ...]] = ()  # the results' members that only this method has
 
@@ -49,6 +49,14 @@ class Inference(Wald):
     @np.errstate(all="ignore")
     def test(self, indices: list[int], values: Floats, calibration: str | None) -> Test:
         tester = self._choose(self.tests(len(indices)), calibration, "calibration")
+        if self.problem.lower is not None:
+            self._require_allowed(indices, values)
+        test = tester(indices, values)
+        if not self.estimate.is_plain:
+            test.statistic[~self.has_estimate] = test.pvalue[~self.has_estimate] = np.nan
+        return test
+
+    def _require_allowed(self, indices: list[int], values: Floats) -> None:
         lower, upper = (bounds[:, indices] for bounds in self.problem.bounds())
         for is_bad, fault in (
             (lower == upper, "is fixed. Fit it freely to test it"),
@@ -58,10 +66,6 @@ class Inference(Wald):
                 series, place = np.argwhere(is_bad)[0]
                 name = self.problem.engine.model.names[indices[place]]
                 raise ValueError(f"null has {name!r} at {values[series, place]:g}, but it {fault}.")
-        test = tester(indices, values)
-        for array in (test.statistic, test.pvalue):
-            array[~self.has_estimate] = np.nan
-        return test
 
     def _choose(self, options: dict[str, Choice], name: str | None, argument: str) -> Choice:
         if name is None:

@@ -42,10 +42,6 @@ class CountInference(CountNoise, LikelihoodInference):
         )
 
     @lazy
-    def cov(self) -> Floats:
-        return self.information.inverse
-
-    @lazy
     def scale(self) -> Floats:
         return np.where(self.has_estimate, 1, np.nan)
 
@@ -145,8 +141,8 @@ class HuberInference(DistanceInference):
         return np.square(correction / share) * squares
 
     @lazy
-    def cov(self) -> Floats:
-        return self.linear.inverse * self._variance[:, None, None]
+    def unit_error(self) -> Floats:
+        return np.sqrt(self._variance)
 
     def refit(self, held: Problem, series: Integers, is_tested: Flags) -> tuple[Floats, Floats]:
         """The scale stays that of the full fit."""
@@ -198,8 +194,8 @@ class AbsoluteInference(DistanceInference, LikelihoodInference):
         return self.mean(lambda block, _: block.distances)
 
     @lazy
-    def cov(self) -> Floats:
-        return self.linear.inverse * np.square(0.5 / self.mean_curvature)[:, None, None]
+    def unit_error(self) -> Floats:
+        return 0.5 / self.mean_curvature
 
     @lazy
     def loglik(self) -> Floats:

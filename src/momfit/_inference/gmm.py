@@ -12,6 +12,7 @@ from momfit._inference.base import Interval, Test, Tester, lazy
 from momfit._inference.hypotheses import chi2_test
 from momfit._inference.moments import MomentInference
 from momfit._inference.profile import ProfiledInference
+from momfit._kernels.errors import row_lengths
 from momfit._solvers.descent import inverse_root
 from momfit._solvers.problem import Problem
 from momfit._typing import Flags, Floats, Integers
@@ -73,9 +74,10 @@ class GMMInference(MomentInference, ProfiledInference):
         critical = float(special.chdtri(1, 1 - level))
         errors = self.stderr.copy()
         for index in np.flatnonzero(self.is_held.any(axis=0)).tolist():
-            freed = np.linalg.norm(self.tested_root([index])[:, 0], axis=1)
+            freed = row_lengths(self.tested_root([index]))[:, 0]
             errors[:, index] = np.where(self.is_held[:, index], freed, errors[:, index])
-        limits = self.around(np.sqrt(_MOST_EXCESS * critical) * errors)
+        reach = np.sqrt(_MOST_EXCESS * critical) * errors
+        limits = self.within_bounds(self.theta - reach, self.theta + reach)
         return self.profile_interval(critical, limits)
 
 

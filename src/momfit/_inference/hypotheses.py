@@ -8,7 +8,7 @@ import numpy as np
 from momfit._typing import Floats
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Test:
     statistic: Floats
     pvalue: Floats

@@ -7,7 +7,9 @@ import numpy as np
 
 from momfit._estimators import Estimate, Method
 from momfit._inference.quiet import lazy
-from momfit._inference.roots import root_of
+from momfit._inference.roots import squared
+from momfit._kernels.algebra import cross_products
+from momfit._kernels.errors import reported_errors, row_lengths
 from momfit._kernels.solver import Linear
 from momfit._solvers.pieces import Value, Work, rows_in_blocks, sum_in_blocks, total_in_blocks
 from momfit._solvers.problem import Problem
@@ -53,9 +55,19 @@ class Members:
         return self.total(by_row) / self.problem.lengths
 
     @lazy
+    def cov_root(self) -> Floats:
+        """Times its transpose, `cov`. Sums of its squares cannot cancel, as those with `cov` do."""
+        raise NotImplementedError
+
+    @lazy
     def cov(self) -> Floats:
         """Finite, with a generalised inverse where parameters are unidentified."""
-        raise NotImplementedError
+        return squared(self.cov_root)
+
+    @lazy
+    def errors(self) -> Floats:
+        """The roots of the diagonal of `cov`."""
+        return row_lengths(self.cov_root)
 
     @lazy
     def scale(self) -> Floats:
@@ -68,6 +80,8 @@ class Members:
     @lazy
     def is_held(self) -> Flags:
         """Which parameters are fixed or on a bound."""
+        if self.problem.lower is None:
+            return np.zeros(self.theta.shape, bool)
         return self.problem.on_bound(self.theta)
 
     @lazy
@@ -95,7 +109,8 @@ class Members:
 
     @lazy
     def residual_df(self) -> Floats:
-        return (self.problem.lengths - self.linear.rank).astype(np.float64)
+        df: Floats = np.subtract(self.problem.lengths, self.linear.rank, dtype=float)
+        return df
 
     @lazy
     def df(self) -> Floats:
@@ -103,25 +118,34 @@ class Members:
         return self.residual_df
 
     @lazy
-    def _is_regular(self) -> bool:
-        return bool(self.estimate.is_plain and self.identified.all() and (self.df > 0).all())
+    def is_regular(self) -> bool:
+        """Whether every parameter of every series is free and has a standard error."""
+        if self.problem.lower is not None or not self.estimate.is_plain:
+            return False
+        n_known = np.count_nonzero(self.identified) + np.count_nonzero(self.df > 0)
+        return bool(n_known == self.theta.size + len(self.theta))
 
     def reported(self, cov: Floats) -> Floats:
         """A covariance as users see it: infinite where the data say nothing."""
-        if self.problem.lower is None and self._is_regular:
+        if self.is_regular:
             return cov
-        is_free = ~self.is_held
-        unknown = is_free & (~self.identified | (self.df <= 0)[:, None])
-        cov = np.where(is_free[:, :, None] & is_free[:, None, :], cov, 0.0)
-        cov[
-            unknown[:, :, None] & is_free[:, None, :] | is_free[:, :, None] & unknown[:, None, :]
-        ] = np.inf
+        is_free, is_unknown = ~self.is_held, self.is_unknown
+        cov = np.where(is_unknown[:, :, None] | is_unknown[:, None], np.inf, cov)
+        cov = np.where(is_free[:, :, None] & is_free[:, None], cov, 0.0)
         cov[~self.has_estimate] = np.nan
         return cov
 
+    def reported_errors(self, errors: Floats) -> Floats:
+        """The same for the roots of its diagonal."""
+        return reported_errors(errors, self.theta, self.is_held, self.identified, self.df)
+
+    @lazy
+    def is_unknown(self) -> Flags:
+        return ~self.identified | (self.df <= 0)[:, None]
+
     @lazy
     def stderr(self) -> Floats:
-        return np.sqrt(np.diagonal(self.reported(self.cov), axis1=1, axis2=2))
+        return self.reported_errors(self.errors)
 
     @lazy
     def y(self) -> Floats:
@@ -141,7 +165,8 @@ class Members:
 
     @lazy
     def rss(self) -> Floats:
-        return np.where(self.has_estimate, self.linear.cost, np.nan)
+        cost = self.linear.cost
+        return cost if self.estimate.is_plain else np.where(self.has_estimate, cost, np.nan)
 
     @lazy
     def mae(self) -> Floats:
@@ -181,22 +206,22 @@ class Members:
         return rows_in_blocks(self.problem, self.on_block(flag), bool)
 
     @lazy
-    def cov_root(self) -> Floats:
-        """Times its transpose, `cov`. Sums of its squares cannot cancel, as those with `cov` do."""
-        return root_of(self.cov, self.linear)
-
-    @lazy
     def resolution(self) -> Floats:
         """How far rounding can move each estimate. Exact data must not reject the truth for it."""
-        energy = self.total(lambda block, _: np.square(block.problem.over_sigma(block.fitted)))
-        variances = np.diagonal(self.linear.inverse, axis1=1, axis2=2)
-        reach = np.sqrt(np.abs(variances) * energy[:, None])
-        return 1e-14 * np.where(np.isfinite(reach), reach, 0) + 1e-15 * np.abs(self.theta)
+
+        def energy(block: Members, _: Integers) -> Floats:
+            curve = block.problem.over_sigma(block.fitted)[None]
+            return cross_products(curve, curve, block.problem.lengths).reshape(-1)
+
+        rounding = 1e-14 * np.sqrt(sum_in_blocks(self.problem, self.on_block(energy)))
+        reach = row_lengths(self.linear.root, rounding)
+        reach[~np.isfinite(reach)] = 0
+        return reach + 1e-15 * np.abs(self.theta)
 
     def distance_to(self, indices: list[int], values: Floats) -> Floats:
         """The estimates less a hypothesis, or zero where only rounding parts them."""
-        distance: Floats = self.theta[:, indices] - values
-        distance[np.abs(distance) <= self.resolution[:, indices]] = 0
+        distance: Floats = self.theta.take(indices, 1) - values
+        distance[np.abs(distance) <= self.resolution.take(indices, 1)] = 0
         return distance
 
     def linearized(self, point: Floats, is_held: Flags, freed: list[int]) -> Linear:

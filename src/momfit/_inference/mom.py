@@ -15,7 +15,10 @@ from momfit._inference.heavy_tails import HeavyTailedNoise
 from momfit._inference.hypotheses import chi2_test
 from momfit._inference.members import without
 from momfit._inference.roots import whitening
+from momfit._inference.sign_flips import joint_sign_test
+from momfit._kernels.errors import row_lengths
 from momfit._kernels.order import median
+from momfit._kernels.signs import sign_interval, sign_test
 from momfit._kernels.solver import Linear
 from momfit._models.losses import LIKELIHOODS
 from momfit._solvers.problem import Problem
@@ -79,7 +82,7 @@ class MOMInference(HeavyTailedNoise):
 
     @lazy
     def n_votes(self) -> Integers:
-        counts: Integers = np.count_nonzero(self.group_params == self.group_params, axis=1)
+        counts: Integers = (self.group_params == self.group_params).sum(axis=1)
         return counts
 
     @lazy
@@ -88,7 +91,7 @@ class MOMInference(HeavyTailedNoise):
 
     @lazy
     def df(self) -> Floats:
-        g = np.max(self.n_votes, axis=1, initial=0)
+        g = self.n_votes.max(axis=1)
         return np.where(g > 1, np.maximum(_MAD_EFFICIENCY * g, 1), 0)
 
     @lazy
@@ -107,24 +110,27 @@ class MOMInference(HeavyTailedNoise):
         return restore * _median_errors(self._free_deviations @ whiten.mT)[:, None, :]
 
     @lazy
+    def errors(self) -> Floats:
+        if self.method.median == "whitened":
+            return super().errors
+        return _median_errors(self._free_deviations)
+
+    @lazy
     def cov(self) -> Floats:
         """The median of g normal estimates has pi/2 times the variance of their mean."""
         root = self._whitened_root
         if self.method.median == "whitened":
             return root @ root.mT
         # Two medians are correlated as the signs of their estimates are: 1 - 2 angle / pi.
-        units = np.nan_to_num(root / np.linalg.norm(root, axis=2, keepdims=True))
+        units = _units(root)
         apart, along = (
             np.stack(
-                [
-                    np.linalg.norm(units + sign * unit[:, None], axis=2)
-                    for unit in units.swapaxes(0, 1)
-                ],
+                [row_lengths(units + sign * unit[:, None]) for unit in units.swapaxes(0, 1)],
                 1,
             )
             for sign in (-1, 1)
         )
-        errors = _median_errors(self._free_deviations)[:, :, None]
+        errors = self.errors[:, :, None]
         return (1 - 4 / np.pi * np.arctan2(apart, along)) * errors * errors.mT
 
     @lazy
@@ -149,13 +155,9 @@ class MOMInference(HeavyTailedNoise):
         }
 
     def _sign_interval(self, calibration: str, level: float) -> Interval:
-        from momfit._inference.signs import sign_interval
-
-        (low, high), is_open = sign_interval(self.group_params, level, calibration)
-        lower, upper = self.problem.bounds()
-        is_short = is_open & (self.n_votes > 0) & (lower < upper)
-        if is_short.any():
-            g = int(self.n_votes[is_short].min())
+        low, high, has_open = sign_interval(self.group_params, level, calibration == "exact")
+        short = self.n_votes[(low == -np.inf) & np.less(*self.problem.bounds())] if has_open else ()
+        if g := min(filter(None, short), default=0):
             warnings.warn(
                 f"{g} groups cannot give a {100 * level:g}% interval, so it is unbounded. "
                 f"They reach a confidence_level of {1 - 2.0 ** (1 - g):.4g} at most. Ask for that, "
@@ -163,8 +165,7 @@ class MOMInference(HeavyTailedNoise):
                 FitWarning,
                 stacklevel=5,
             )
-        missing = np.where(self.has_estimate, 0, np.nan)[:, None]
-        return np.maximum(low, lower) + missing, np.minimum(high, upper) + missing
+        return self.within_bounds(low, high)
 
     def tests(self, n_tested: int) -> dict[str, Tester]:
         if n_tested == 1:
@@ -173,26 +174,21 @@ class MOMInference(HeavyTailedNoise):
 
     def _deviations(self, votes: Floats, indices: list[int], values: Floats) -> Floats:
         """(count, g, q) estimates less the hypothesis, with ties as exact zeros."""
-        deviations = votes[:, :, indices] - values[:, None, :]
+        deviations = votes.take(indices, 2) - values[:, None]
         # The resolution costs a pass over the rows, and matters only if some estimate is this near.
-        size = np.abs(self.theta).max(axis=1, initial=0)[:, None, None]
-        if (np.abs(deviations) <= 1e-7 * size).any():
+        size = np.abs(self.theta[:, None]).max(2, keepdims=True)
+        if np.count_nonzero(np.abs(deviations) <= 1e-7 * size):
             g = np.sqrt(self.n_votes[:, indices])
             deviations[np.abs(deviations) <= (g * self.resolution[:, indices])[:, None, :]] = 0
         return deviations
 
     def _sign_test(self, calibration: str, indices: list[int], values: Floats) -> Test:
-        from momfit._inference.signs import sign_test
-
-        deviations = self._deviations(self.group_params, indices, values)[:, :, 0]
-        signs = np.sign(np.nan_to_num(deviations))
-        # Votes that a bound stopped at the hypothesis were headed beyond it. They offset those
-        # inside, and no surplus of them speaks for a value that the bound allows.
-        for bounds, outward in zip(self.problem.bounds(), (-1, 1), strict=True):
-            is_stopped = (deviations == 0) & (bounds[:, indices] == values)
-            inside = np.count_nonzero(signs == -outward, axis=1, keepdims=True)
-            signs[is_stopped & (np.cumsum(is_stopped, axis=1) <= inside)] = outward
-        return sign_test(signs, calibration)
+        deviations, outward = self._deviations(self.group_params, indices, values)[:, :, 0], None
+        if self.problem.lower is not None:
+            lower, upper = (bounds[:, indices] == values for bounds in self.problem.bounds())
+            outward = np.subtract(upper, lower, dtype=float)
+        statistic, pvalue, smallest = sign_test(deviations, outward, calibration == "exact")
+        return Test(statistic, pvalue, 1, calibration, smallest)
 
     def _votes_on(self, indices: list[int], values: Floats) -> tuple[Floats, Floats, Linear]:
         """The group estimates for a joint test, and the point and linearisation that go with them.
@@ -247,12 +243,9 @@ class MOMInference(HeavyTailedNoise):
         return deviations @ axes.mT
 
     def _joint_test(self, indices: list[int], values: Floats) -> Test:
-        from momfit._inference.signs import joint_sign_test
-
         whitened = self._whitened(indices, values)
         lengths = np.abs(whitened).max(axis=2, keepdims=True)
-        directions = np.nan_to_num(whitened / lengths)
-        directions = np.nan_to_num(directions / np.linalg.norm(directions, axis=2, keepdims=True))
+        directions = _units(whitened / lengths)
         return joint_sign_test(np.sign(whitened), directions, self.problem.seed)
 
     def _joint_chi2_test(self, indices: list[int], values: Floats) -> Test:
@@ -270,9 +263,16 @@ class MOMInference(HeavyTailedNoise):
         return chi2_test(log_ratios(signs)[0], len(indices))
 
 
+def _units(vectors: Floats) -> Floats:
+    """Along the last axis. One that has no direction becomes zeros."""
+    units: Floats = vectors / row_lengths(vectors)[:, :, None]
+    units[~np.isfinite(units)] = 0
+    return units
+
+
 def _median_errors(deviations: Floats) -> Floats:
     """The standard error of the median of each column of (count, g, k) estimates."""
-    g = np.count_nonzero(deviations == deviations, axis=1)
+    g = (deviations == deviations).sum(axis=1)
     spread = median(np.abs(deviations - median(deviations, axis=1)[:, None, :]), axis=1)
     # The median absolute deviation of a few values runs low, by about this factor.
     errors: Floats = MAD_TO_SD * spread * (g / (g - 0.8)) * np.sqrt(np.pi / 2 / g)

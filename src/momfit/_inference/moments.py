@@ -5,15 +5,16 @@ import numpy as np
 from momfit._estimators.moments import Moments
 from momfit._inference.base import Test, lazy
 from momfit._inference.nls import ResidualScale
+from momfit._inference.roots import root_of
 from momfit._typing import Flags, Floats
 
 
 class MomentInference(ResidualScale):
     @lazy
-    def cov(self) -> Floats:
+    def cov_root(self) -> Floats:
         basis = self.linear.root
         products = Moments(self.problem, ~self.is_held).influence_sums(self.theta, basis)[1]
-        return basis @ products @ basis.mT
+        return basis @ root_of(products)
 
     @lazy
     def identified(self) -> Flags:

@@ -5,6 +5,7 @@ import numpy as np
 from momfit._estimators.nls import least_squares
 from momfit._inference.base import Inference, Tester, lazy
 from momfit._inference.risk import LikelihoodInference
+from momfit._kernels.errors import root_mean_squares
 from momfit._solvers.problem import Problem
 from momfit._typing import Flags, Floats, Integers
 
@@ -12,14 +13,10 @@ from momfit._typing import Flags, Floats, Integers
 class ResidualScale(Inference):
     @lazy
     def scale(self) -> Floats:
-        return np.sqrt(self.rss / np.where(self.residual_df > 0, self.residual_df, np.nan))
+        return root_mean_squares(self.rss, self.residual_df)
 
 
 class LeastSquaresInference(ResidualScale, LikelihoodInference):
-    @lazy
-    def cov(self) -> Floats:
-        return self.linear.inverse * np.square(self.scale)[:, None, None]
-
     @lazy
     def loglik(self) -> Floats:
         n = self.problem.lengths

@@ -16,14 +16,16 @@ class lazy(Generic[Value]):
     """A member computed once, quietly."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
+        self._compute, self._name = np.errstate(all="ignore")(compute), compute.__name__
+        self._is_final: dict[type | None, bool] = {}
 
     def __get__(self, inference: Any, owner: type | None = None) -> Value:
         if inference is None:
             return self  # type: ignore[return-value]
-        with np.errstate(all="ignore"):
-            value = self._compute(inference)
+        value = self._compute(inference)
         # Reached through super(), the value is only on the way to the member.
-        if getattr(type(inference), self._compute.__name__) is self:
-            inference.__dict__[self._compute.__name__] = value
+        if owner not in self._is_final:
+            self._is_final[owner] = getattr(owner, self._name) is self
+        if self._is_final[owner]:
+            inference.__dict__[self._name] = value
         return value

@@ -9,7 +9,9 @@ import numpy as np
 from momfit._inference.base import Interval, Test, lazy
 from momfit._inference.hypotheses import f_test
 from momfit._inference.profile import ProfiledInference
+from momfit._inference.roots import root_of, squared
 from momfit._kernels.algebra import cross_products, transform
+from momfit._kernels.errors import row_lengths
 from momfit._solvers.pieces import sum_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._solvers.tangents import slopes_and_residuals
@@ -45,10 +47,26 @@ class RiskInference(ProfiledInference):
         return sum_in_blocks(self.problem, cross)
 
     @lazy
+    def unit_error(self) -> Floats:
+        """The standard error of an estimate along `basis`."""
+        return self.scale
+
+    @lazy
+    def cov_root(self) -> Floats:
+        return self.basis * self.unit_error[:, None, None]
+
+    @lazy
+    def errors(self) -> Floats:
+        return row_lengths(self.basis, self.unit_error)
+
+    @lazy
+    def _sandwich_root(self) -> Floats:
+        return self.bread() @ root_of(self.slope_products(self.scores))
+
+    @lazy
     def sandwich_cov(self) -> Floats:
         """White's, with no correction for the size of the sample."""
-        bread = self.bread()
-        return bread @ self.slope_products(self.scores) @ bread.mT
+        return squared(self._sandwich_root)
 
     def intervals(self) -> dict[str, Callable[[float], Interval]]:
         return {
@@ -61,11 +79,10 @@ class RiskInference(ProfiledInference):
         return self.profile_interval(np.square(self.quantile(level))[:, None])
 
     def _sandwich_interval(self, level: float) -> Interval:
-        variances = np.diagonal(self.reported(self.sandwich_cov), axis1=1, axis2=2)
-        return self.wald_interval(level, np.sqrt(variances))
+        return self.wald_interval(level, self.reported_errors(row_lengths(self._sandwich_root)))
 
     def sandwich_test(self, indices: list[int], values: Floats) -> Test:
-        return replace(self.wald_test(indices, values, self.sandwich_cov), calibration="sandwich")
+        return replace(self.wald_test(indices, values, self._sandwich_root), calibration="sandwich")
 
     def loss_test(self, indices: list[int], values: Floats) -> Test:
         """The rise in the loss under the hypothesis, for each restriction, over its own scale."""

@@ -5,7 +5,8 @@ import numpy as np
 from momfit._inference.hypotheses import Test, f_test
 from momfit._inference.members import Members
 from momfit._inference.quiet import lazy
-from momfit._inference.roots import root_of, whitening
+from momfit._inference.roots import whitening
+from momfit._kernels.errors import row_lengths
 from momfit._kernels.order import median
 from momfit._solvers.tangents import bounds_holding
 from momfit._typing import Flags, Floats, Integers
@@ -17,45 +18,49 @@ class Wald(Members):
     @lazy
     def _finite_df(self) -> Floats:
         """Within the range in which SciPy's t and F give numbers."""
-        return np.clip(self.df, 1e-3, 1e12)
+        return np.minimum(np.maximum(self.df, 1e-3), 1e12)
 
     def quantile(self, level: float) -> Floats:
         from scipy import special
 
-        distinct, which = np.unique(self._finite_df, return_inverse=True)
-        quantiles: Floats = np.asarray(special.stdtrit(distinct, (1 + level) / 2), float)[which]
-        return quantiles
+        distinct, which = self._finite_df, None
+        if len(distinct) > 1:
+            distinct, which = np.unique(distinct, return_inverse=True)
+        quantiles: Floats = np.asarray(special.stdtrit(distinct, (1 + level) / 2), float)
+        return quantiles if which is None else quantiles[which]
 
     def wald_interval(self, level: float, stderr: Floats | None = None) -> Interval:
-        return self.around(
-            self.quantile(level)[:, None] * (self.stderr if stderr is None else stderr)
-        )
+        reach = self.quantile(level)[:, None] * (self.stderr if stderr is None else stderr)
+        return self.within_bounds(self.theta - reach, self.theta + reach)
 
-    def around(self, reach: Floats) -> Interval:
-        lower, upper = self.problem.bounds()
-        return np.maximum(self.theta - reach, lower), np.minimum(self.theta + reach, upper)
+    def within_bounds(self, low: Floats, high: Floats) -> Interval:
+        """Cuts the ends of an interval short. A series that failed has none."""
+        if self.problem.lower is not None and self.problem.upper is not None:
+            low, high = np.maximum(low, self.problem.lower), np.minimum(high, self.problem.upper)
+        if not self.estimate.is_plain:
+            low[~self.has_estimate] = high[~self.has_estimate] = np.nan
+        return low, high
 
-    def tested_root(self, indices: list[int], cov: Floats | None = None) -> Floats:
-        """The rows of `cov_root` for those parameters, or of the root of another `cov`."""
-        root = self.cov_root if cov is None else root_of(cov, self.linear)
-        if np.count_nonzero(is_held := self.is_held[:, indices]):
+    def tested_root(self, indices: list[int], root: Floats | None = None) -> Floats:
+        """The rows of `cov_root` for those parameters, or of another covariance's root."""
+        root = self.cov_root if root is None else root
+        if self.problem.lower is not None and (is_held := self.is_held[:, indices, None]).any():
             # A parameter on its bound has no standard error, but would have if it were free.
             free = self.linearized(self.theta, self.is_held, indices).root
             root = np.where(
-                np.any(is_held[:, :, None], 1, keepdims=True),
-                free * self._noise_at_estimate(),
-                root,
+                np.any(is_held, 1, keepdims=True), free * self._noise_at_estimate(), root
             )
-        return root[:, indices]
+        return root.take(indices, 1)
 
-    def wald_test(self, indices: list[int], values: Floats, cov: Floats | None = None) -> Test:
+    def wald_test(self, indices: list[int], values: Floats, root: Floats | None = None) -> Test:
         """t for one parameter, and F for several."""
         from scipy import special
 
-        root = self.tested_root(indices, cov)
-        distance = self.distance_to(indices, values)
-        distance[~self.identified[:, indices] | (self.df <= 0)[:, None]] = 0
-        scores = np.where(distance == 0, 0.0, distance / np.linalg.norm(root, axis=2))
+        root, distance = self.tested_root(indices, root), self.distance_to(indices, values)
+        if not self.is_regular:
+            distance[self.is_unknown[:, indices]] = 0
+        scores = distance / row_lengths(root)
+        scores[distance == 0] = 0
         if len(indices) == 1:
             t = scores[:, 0]
             return Test(t, 2 * special.stdtr(self._finite_df, -np.abs(t)), 1, "t")
@@ -92,11 +97,15 @@ class Wald(Members):
     @np.errstate(all="ignore")
     def band(self, jacobian: Floats, level: float, sigma: Floats | None) -> Interval:
         """Around the (k + 1, count, n) slopes and values; of a new row if it has a `sigma`."""
-        slopes, mean = np.where(self.is_held.T[:, :, None], 0, jacobian[:-1]), jacobian[-1]
-        variance = np.square(np.einsum("sij,isn->jsn", self.cov_root, slopes)).sum(axis=0)
-        variance[self.df <= 0] = np.inf
-        if len(vague := np.flatnonzero(self.has_estimate & ~self.identified.all(axis=1))):
-            variance[vague] += np.where(self._is_estimable(vague, slopes[:, vague]), 0, np.inf)
+        slopes, mean = jacobian[:-1], jacobian[-1]
+        if self.problem.lower is not None:
+            slopes = np.where(self.is_held.T[:, :, None], 0, slopes)
+        moves = self.cov_root.mT @ slopes.swapaxes(0, 1)
+        variance = np.square(moves, out=moves).sum(axis=1)
+        if not self.is_regular:
+            variance[self.df <= 0] = np.inf
+            if len(vague := np.flatnonzero(self.has_estimate & ~self.identified.all(axis=1))):
+                variance[vague] += np.where(self._is_estimable(vague, slopes[:, vague]), 0, np.inf)
         reach = self.quantile(level)[:, None] * np.sqrt(variance)
         if sigma is not None:
             reach = np.hypot(reach, self.noise_reach(level, mean) * sigma)

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, overload
 
 import numpy as np
 
 from momfit._estimators import Estimate, Method
 from momfit._inference import Inference, infer
-from momfit._inference.base import Test
+from momfit._inference.base import Test, lazy
 from momfit._inference.derived import derive
 from momfit._inputs import Table, as_numbers, brief, is_table
 from momfit._inputs.parameters import read_values
@@ -80,7 +79,7 @@ class BaseResult(Generic[Value]):
     def _by_name(self, values: Floats) -> dict[str, Value]:
         return {name: self._value(values[:, i]) for i, name in enumerate(self.names)}
 
-    @cached_property
+    @lazy
     def _inference(self) -> Inference:
         return infer(self._problem, self.method, self._estimate)
 
@@ -175,7 +174,7 @@ class BaseResult(Generic[Value]):
         return bool(flags) if self._origin.shape is None else flags
 
     def _test_result(self, test: Test) -> TestResult[Value]:
-        smallest = np.broadcast_to(test.smallest_pvalue, test.pvalue.shape)
+        smallest = np.full(len(test.pvalue), test.smallest_pvalue)
         statistic, pvalue = self._value(test.statistic), self._value(test.pvalue)
         return TestResult(statistic, pvalue, test.df, test.calibration, self._value(smallest))
 
@@ -191,7 +190,7 @@ class BaseResult(Generic[Value]):
         """(low, high) for each parameter.
 
         The default `kind` is the method's own: "wald" for NLS, which also has "profile", and the
-        inverted test for MOM and EL. Every method has "wald".
+        inverted test for MOM, EL and GMM. Every method has "wald".
         """
         low, high = self._inference.interval(read_level(confidence_level), kind)
         lows, highs = self._by_name(low), self._by_name(high)

@@ -43,7 +43,9 @@ def in_blocks(problem: Problem, work: Work[Value]) -> list[Value]:
     return _run(problem, lambda part, index, _: work(part, index), is_long(problem))
 
 
-def sum_in_blocks(problem: Problem, work: Work[Floats], add: np.ufunc = np.add) -> Floats:
+def sum_in_blocks(
+    problem: Problem, work: Work[Floats], add: Callable[[Floats, Floats], Floats] = np.add
+) -> Floats:
     """Adds up what `work` gives for each series. `add` may also be `np.maximum` or its like."""
     sums: list[Floats] = []
     before: Integers = np.empty(0, np.int64)

@@ -1,0 +1,6 @@
+from momfit._typing import Floats
+
+def sign_test(
+    deviations: Floats, outward: Floats | None, is_exact: bool
+) -> tuple[Floats, Floats, Floats]: ...
+def sign_interval(votes: Floats, level: float, is_exact: bool) -> tuple[Floats, Floats, bool]: ...
