@@ -15,8 +15,9 @@ from libc.string cimport memcpy
 
 from .arrays cimport new_array
 from .groups cimport Groups, clipped, is_on_bound
+from .machine cimport LANES
 from .order cimport median_present
-from .partition cimport Partition
+from .partition cimport CONTIGUOUS, LABELLED, Partition
 from .solver cimport (
     CONVERGED,
     DIVERGED,
@@ -116,14 +117,9 @@ cdef class GroupFits(Groups):
     cdef int debiased(self, Py_ssize_t thinning) except -1 nogil:
         """Tries ever slower ways to a point from which the linear steps settle."""
         cdef int status
-        cdef Py_ssize_t first_thinning = thinning
         self.soundest_move, self.is_curved = INFINITY, False
-        if thinning == 1 and self.partition.length >= 3 * self.g * (2 * self.k + 1):
-            first_thinning = 3
         memcpy(self.centre, self.start, 8 * self.k)
-        cdef bint has_closed_in = (
-            (first_thinning == 1 or self.step_boldly(first_thinning)) and self.step_boldly(1)
-        )
+        cdef bint has_closed_in = self.step_on_sample(thinning) and self.step_boldly(1, 1)
         if has_closed_in and not self.is_noisy(1):
             return CONVERGED
         # The typical group may be blind to a peak that the steps have lost.
@@ -259,8 +255,23 @@ cdef class GroupFits(Groups):
             self.whiten_centre()
         return True
 
-    cdef int step_boldly(self, Py_ssize_t thinning) except -1 nogil:
-        """Whether the steps close in quickly. They give up at the first sign of trouble."""
+    cdef int step_on_sample(self, Py_ssize_t thinning) except -1 nogil:
+        """The first steps need only some rows of long groups, or one pack of short ones."""
+        cdef Py_ssize_t g = self.g
+        if thinning > 1:
+            return self.step_boldly(thinning, thinning)
+        if g < 2 * LANES or self.partition.scheme in (CONTIGUOUS, LABELLED):
+            return True
+        self.g = self.groups.series.count = LANES
+        cdef bint is_near = self.step_boldly(1, 3)
+        self.g = self.groups.series.count = g
+        return is_near
+
+    cdef int step_boldly(self, Py_ssize_t thinning, Py_ssize_t saving) except -1 nogil:
+        """Whether the steps close in quickly. They give up at the first sign of trouble.
+
+        `saving` is how many times cheaper they are than steps on all the rows.
+        """
         cdef Py_ssize_t step
         cdef double move, last_move = INFINITY, last_cost = INFINITY
         self.free_bounds()
@@ -270,7 +281,7 @@ cdef class GroupFits(Groups):
                 return False
             move = self.measure_move()
             # The thinner the sample, the cheaper one more step on it.
-            if thinning > 1 and move * thinning <= 1000 * NEAR:
+            if saving > 1 and move * saving <= 1000 * NEAR:
                 return True
             # The next move would be about as much shorter again.
             if step and move <= NEAR and move * move <= STILL * max(move, last_move):
