@@ -60,7 +60,7 @@ typedef struct {
     double digits[MF_LANES];       /* the square of a relative error that will do as well... */
     double leeway[MF_LANES];       /* ...within this many times the allowance */
     double least_left[MF_LANES];   /* the least that may remain after a step, over it, squared */
-    double least_fading[MF_LANES]; /* how much faster than the cost a diagonal entry may shrink */
+    double is_clipped[MF_LANES];   /* whether a bound has cut the trial's step short */
     double easing[MF_LANES];       /* the fall of the damping after a good step */
     double best_easing[MF_LANES];  /* the same after one that gained just what it promised */
     double share[MF_LANES];        /* of `gain`, that the trial should bring */

@@ -132,6 +132,7 @@ MF_INLINE V div(V a, V b) { return a / b; }
 MF_INLINE V fma(V a, V b, V c) { return xsimd::fma(a, b, c); }
 MF_INLINE V fms(V a, V b, V c) { return xsimd::fms(a, b, c); }
 MF_INLINE V fnma(V a, V b, V c) { return xsimd::fnma(a, b, c); }
+MF_INLINE V divadd(V a, V b, V c) { return a / (b + c); }
 
 // Products of the chain rule. Where the model is finite, 0 * inf means that a row has no say.
 MF_INLINE V chain(V a, V b) {
@@ -178,12 +179,13 @@ constexpr mf_operation operations[] = {
     MF_OPERATION(copy),    MF_OPERATION(neg),     MF_OPERATION(abs),     MF_OPERATION(sign),
     MF_OPERATION(floor),   MF_OPERATION(sqrt),    MF_OPERATION(add),     MF_OPERATION(sub),
     MF_OPERATION(mul),     MF_OPERATION(div),     MF_OPERATION(fma),     MF_OPERATION(fms),
-    MF_OPERATION(fnma),    MF_OPERATION(chain),   MF_OPERATION(chain3),  MF_OPERATION(expm1),
-    MF_OPERATION(log),     MF_OPERATION(log2),    MF_OPERATION(log10),   MF_OPERATION(log1p),
-    MF_OPERATION(sin),     MF_OPERATION(cos),     MF_OPERATION(tan),     MF_OPERATION(arctan),
-    MF_OPERATION(arctan2), MF_OPERATION(sinh),    MF_OPERATION(cosh),    MF_OPERATION(tanh),
-    MF_OPERATION(erf),     MF_OPERATION(minimum), MF_OPERATION(maximum), MF_OPERATION(lt),
-    MF_OPERATION(le),      MF_OPERATION(eq),      MF_OPERATION(ne),      MF_OPERATION(where),
+    MF_OPERATION(fnma),    MF_OPERATION(divadd),  MF_OPERATION(chain),   MF_OPERATION(chain3),
+    MF_OPERATION(expm1),   MF_OPERATION(log),     MF_OPERATION(log2),    MF_OPERATION(log10),
+    MF_OPERATION(log1p),   MF_OPERATION(sin),     MF_OPERATION(cos),     MF_OPERATION(tan),
+    MF_OPERATION(arctan),  MF_OPERATION(arctan2), MF_OPERATION(sinh),    MF_OPERATION(cosh),
+    MF_OPERATION(tanh),    MF_OPERATION(erf),     MF_OPERATION(minimum), MF_OPERATION(maximum),
+    MF_OPERATION(lt),      MF_OPERATION(le),      MF_OPERATION(eq),      MF_OPERATION(ne),
+    MF_OPERATION(where),
     exponential<1>("exp", std::make_integer_sequence<int, 2>()),
     exponential<2>("expmul", std::make_integer_sequence<int, 4>()),
     exponential<3>("pow", std::make_integer_sequence<int, 8>()),

@@ -11,7 +11,9 @@ constexpr double skip = MF_SKIP, reject = MF_REJECT, poor = MF_POOR, accept = MF
 MF_FLAT unsigned judge(mf_descents *descents) {
     mf_descents &d = *descents;
     const Pack cost = get(d.sums, packed_index(d.k, d.k)), drop = d.cost - cost;
-    const Pack faded = d.least_fading * cost / d.cost;
+    // A step that all but silences a parameter, other than by a bound, lands on a plateau with no
+    // way back. Its diagonal entry may shrink this much faster than the cost.
+    const Pack faded = only_where(Pack(d.is_clipped) == 0.0, 1e-5 * cost / d.cost);
     Pack trace = cost;
     Flags has_faded = everywhere(false);
     for (int64_t i = 0; i < d.k; ++i) {

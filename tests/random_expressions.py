@@ -45,6 +45,7 @@ MACHINE_OPERATIONS = FUNCTIONS | {
     "fma": _fma,
     "fms": lambda a, b, c: _fma(a, b, -c),
     "fnma": lambda a, b, c: _fma(-a, b, c),
+    "divadd": lambda a, b, c: a / (b + c),
     "chain": lambda a, b: _clear_nan(a * b),
     "chain3": lambda a, b, c: _clear_nan(a * b * c),
     "expmul": lambda a, b: np.exp(a * b),

@@ -6,6 +6,8 @@
 #include "machine.h"
 
 enum { PACKS = 43, SIZE = PACKS * MF_LANES, MOST = 16, ENTRIES = MOST * (MOST + 5) / 2 * MF_LANES };
+/* The arrays with a value for each lane lie end to end, from `rows` on. */
+enum { BY_LANE = (sizeof(mf_descents) - offsetof(mf_descents, rows)) / sizeof(double) };
 
 /* There is no C library. These stand-ins differ enough to show which lanes were handed to which. */
 #define UNARY(name) double name(double x) { return x * 0.5 + __COUNTER__; }
@@ -56,7 +58,8 @@ static void fill(double *values, size_t n, int wildness) {
 /* All that a trial reads and writes, so that a stray store shows too. */
 static struct Data {
     double columns[MOST + 2][SIZE + MF_LANES], arrays[10][ENTRIES];
-    mf_systems systems;
+    mf_descents descents;
+    double lanes[5];
 } data[2];
 
 static void expect_same(const char *name, const double *first, size_t n) {
@@ -102,19 +105,24 @@ static void try_sums(const mf_machine *machine, struct Data *own, int64_t k, int
                         trial % 3 == 2 ? columns[k + 2] : NULL, packs, trial % 4, own->arrays[0]);
 }
 
-static void try_systems(const mf_machine *machine, struct Data *own, int64_t k, int trial) {
+static void try_round(const mf_machine *machine, struct Data *own, int64_t k, int trial) {
     double(*a)[ENTRIES] = own->arrays;
-    mf_systems *s = &own->systems;
-    s->k = k, s->sums = a[0], s->kept = a[1], s->theta = a[2], s->trial = a[3], s->step = a[4];
-    s->scaling = a[5], s->fixed = a[6], s->held = a[7], s->ridge = a[8], s->work = a[9];
-    fill(s->kept, (k + 1) * (k + 2) / 2 * MF_LANES, 1);
+    mf_descents *d = &own->descents;
+    d->k = k, d->sums = a[0], d->kept = a[1], d->theta = a[2], d->trial = a[3], d->step = a[4];
+    d->scaling = a[5], d->fixed = a[6], d->held = a[7], d->ridge = a[8], d->work = a[9];
+    d->most_passes = 9;
+    double *by_lane = (double *)((char *)d + offsetof(mf_descents, rows));
+    fill(d->kept, (k + 1) * (k + 2) / 2 * MF_LANES, 1);
     for (int i = 2; i < 6; ++i) fill(a[i], k * MF_LANES, trial % 2);
     for (int i = 6; i < 9; ++i)
         for (int at = 0; at < k * MF_LANES; ++at) a[i][at] = below(6) ? 0 : __builtin_inf();
-    for (int lane = 0; lane < MF_LANES; ++lane)
-        s->damping[lane] = __builtin_fabs(draw(0)), s->verdict[lane] = below(3);
-    machine->compare(s);
-    (trial % 5 < 2 ? machine->solve : machine->advance)(s);
+    for (int at = 0; at < BY_LANE; ++at) by_lane[at] = below(9) ? __builtin_fabs(draw(0)) : 0;
+    for (int lane = 0; lane < MF_LANES; ++lane) d->cost[lane] *= 1e4;
+    if (trial % 5 < 2) machine->solve(k, d->sums, d->ridge, d->step, d->gain, d->pivot, d->work);
+    own->lanes[0] = machine->find_settled(d);
+    own->lanes[1] = machine->judge(d);
+    own->lanes[2] = machine->advance(d);
+    own->lanes[3] = d->settled, own->lanes[4] = d->slow;
 }
 
 static void try_ranks(const mf_machine *machine, struct Data *own, int64_t n) {
@@ -137,10 +145,11 @@ void compare_machines(void) {
         }
     for (int64_t k = 1; k < MOST; ++k)
         for (int trial = 0; trial < 30; ++trial) {
-            ON_BOTH(try_sums(machine, own, k, trial), try_systems(machine, own, k, trial))
+            ON_BOTH(try_sums(machine, own, k, trial), try_round(machine, own, k, trial))
             expect_same("mask", *data->columns, (MOST + 2) * (SIZE + MF_LANES));
             expect_same("a sum or a step", *data->arrays, 10 * ENTRIES);
-            expect_same("a summary of a system", data->systems.damping, 7 * MF_LANES);
+            expect_same("the state of a lane", data->descents.rows, BY_LANE);
+            expect_same("a set of lanes", data->lanes, 5);
         }
     for (int trial = 0; trial < 1300; ++trial) {
         ON_BOTH(try_ranks(machine, own, trial % 65))

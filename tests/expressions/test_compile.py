@@ -2,7 +2,16 @@ import numpy as np
 import pytest
 from random_expressions import build, evaluate, random_case
 
-from momfit._expressions import call, column, compile_program, constant, gradient, hoist, parameter
+from momfit._expressions import (
+    amplitudes_outermost,
+    call,
+    column,
+    compile_program,
+    constant,
+    gradient,
+    hoist,
+    parameter,
+)
 from momfit._expressions import parse as parse_formula
 
 
@@ -10,6 +19,7 @@ def least_squares_program(text):
     model = parse_formula(text).model
     names = [name for name in model.names if name != "x"]
     node = model.build({"x": column(0)} | {name: parameter(i) for i, name in enumerate(names)})
+    node = amplitudes_outermost(node)
     hoisted, outputs = hoist([column(1) - node, *gradient(node, len(names))], 1, 2)
     return compile_program(outputs, len(names), 2 + len(hoisted))
 
@@ -20,15 +30,15 @@ def least_squares_program(text):
         ("a*exp(b*x)", 3, 0),
         ("a*x**b", 3, 0),
         ("a*exp(-x/tau)", 3, 0),
-        ("v*x/(k + x)", 7, 1),
-        ("a + (b - a)/(1 + exp((m - x)/s))", 10, 1),
-        ("c + (d - c)/(1 + (x/e)**h)", 11, 1),
+        ("v*x/(k + x)", 4, 1),
+        ("a + (b - a)/(1 + exp((m - x)/s))", 9, 1),
+        ("c + (d - c)/(1 + (x/e)**h)", 10, 1),
     ],
 )
 def test_common_models_are_short(text, n_instructions, n_divisions):
     operations = [instruction[0] for instruction in least_squares_program(text).body]
     assert len(operations) <= n_instructions
-    assert operations.count("div") == n_divisions
+    assert operations.count("div") + operations.count("divadd") == n_divisions
     assert "log" not in operations
 
 

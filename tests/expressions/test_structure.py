@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
-from random_expressions import build, numpy_function, random_case
+from random_expressions import N_PARAMETERS, build, evaluate, numpy_function, random_case
 
-from momfit._expressions import column, has_kinks, linear_parameters, parameter
+from momfit._expressions import (
+    amplitudes_outermost,
+    column,
+    gradient,
+    has_kinks,
+    linear_parameters,
+    parameter,
+)
 
 
 @pytest.mark.parametrize(
@@ -65,3 +72,22 @@ def test_kinks(text):
 @pytest.mark.parametrize("text", ["p0*abs(x0)", "(x0/p0)**p1", "where(x0 > 1, p0, p1*x0)"])
 def test_no_kinks(text):
     assert not has_kinks(build(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("p0*x0/(p1 + x0) - p2*x0*exp(p1*x1)", "p0*(x0/(p1 + x0)) - p2*(x0*exp(p1*x1))"),
+        ("x0*p0*x1*p1", "(p0*p1)*(x0*x1)"),
+        ("floor(p0*x0*x1)/(p1*x0*x1)", "floor(p0*x0*x1)/(p1*x0*x1)"),
+    ],
+)
+def test_amplitudes_move_out_of_products_but_not_of_denominators_or_functions(text, expected):
+    assert amplitudes_outermost(build(text)) is build(expected)
+
+
+def test_moving_the_amplitudes_keeps_the_values_and_slopes():
+    for seed in range(300):
+        case = random_case(seed)
+        node = amplitudes_outermost(build(case.text))
+        case.check(evaluate([node, *gradient(node, N_PARAMETERS)], case.parameters, case.columns))

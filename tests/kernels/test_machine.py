@@ -19,7 +19,7 @@ MAGNITUDES = [0, 5e-324, 1e-310, TINY, 1e-200, 1e-17, 1e-8, 0.5, 1, 1 + 2e-16, 2
 MAGNITUDES += [np.pi, 22.5, 706.9, 708.5, 709.5, 709.9, 710.4, 744.9, 745.3, 999_999.5, 1e9 + 0.5]
 MAGNITUDES += [2.0**53, 1e22, 1e200, HUGE, np.inf]
 EDGES = np.array([*MAGNITUDES, *np.negative(MAGNITUDES), np.nan])
-TERNARY = ("fma", "fms", "fnma", "chain3", "where", "pow")
+TERNARY = ("fma", "fms", "fnma", "divadd", "chain3", "where", "pow")
 BINARY = [
     "add",
     "sub",

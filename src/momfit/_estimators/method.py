@@ -31,7 +31,7 @@ class Estimate(HoldsArrays):
         )
 
     def put(self, index: slice | Integers, part: "Estimate") -> None:
-        """Overwrites some series. A detail is NaN or zero where a series has less of it, or none."""
+        """Overwrites some series. A detail is NaN or zero where a series lacks it."""
         self.theta[index], self.cost[index], self.status[index] = part.theta, part.cost, part.status
         self.is_plain &= part.is_plain
         for name, values in part.details.items():

@@ -5,7 +5,7 @@ from momfit._expressions.derive import gradient
 from momfit._expressions.graph import Node, call, column, constant, parameter, substitute
 from momfit._expressions.limits import MAX_PARAMETERS
 from momfit._expressions.parse import Expression, Formula, parse
-from momfit._expressions.structure import has_kinks, linear_parameters
+from momfit._expressions.structure import amplitudes_outermost, has_kinks, linear_parameters
 from momfit._expressions.trace import trace
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Formula",
     "Node",
     "Program",
+    "amplitudes_outermost",
     "call",
     "column",
     "compile_program",

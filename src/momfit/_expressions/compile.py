@@ -130,12 +130,14 @@ def _select_instructions(outputs: Sequence[Node]) -> _Steps:
 
     readers = Counter([o for _, operands in steps.values() for o in operands] + list(outputs))
 
-    def is_fusable(node: Node) -> bool:
-        return steps[node][0] == "mul" and node.columns != 0 and readers[node] == 1
+    def is_fusable(node: Node, op: str = "mul") -> bool:
+        return steps[node][0] == op and node.columns != 0 and readers[node] == 1
 
     for node in rows:
         if node.op == "exp" and is_fusable(node.operands[0]):
             steps[node] = ("expmul", steps[node.operands[0]][1])
+        elif steps[node][0] == "div" and is_fusable(node.operands[1], "add"):
+            steps[node] = ("divadd", (node.operands[0], *node.operands[1].operands))
         elif node.op in ("add", "sub"):
             left, right = node.operands
             if is_fusable(right):

@@ -1,6 +1,6 @@
 """What the shape of a graph says about how its parameters enter."""
 
-from momfit._expressions.graph import COMPARISONS, Node, topological_order
+from momfit._expressions.graph import COMPARISONS, ONE, Node, call, topological_order
 
 _KINKED = COMPARISONS | {"abs", "minimum", "maximum", "sign", "floor"}
 _PRODUCTS = ("mul", "chain", "chain3")
@@ -38,6 +38,30 @@ def linear_parameters(node: Node, n_parameters: int) -> tuple[int, ...]:
             candidates &= ~n.parameters
     absent = ~node.parameters & ((1 << n_parameters) - 1)
     return tuple(_members(_largest_compatible(candidates, conflicts) | absent))
+
+
+def amplitudes_outermost(node: Node) -> Node:
+    """The same curve with a*x/(b + x) as a*(x/(b + x)), so that its slope in `a` comes free.
+
+    Denominators and the arguments of functions stay as written, since their rounding can matter.
+    """
+
+    def factors_of(n: Node) -> tuple[Node, ...]:
+        is_open = n.columns and n.op in ("add", "sub", "neg", "mul", "div")
+        return n.operands[: 1 if n.op == "div" else 2] if is_open else ()
+
+    split: dict[Node, tuple[Node, Node]] = {}  # what is the same in every row, and the rest
+    for n in topological_order([node], factors_of):
+        parts = [split[factor] for factor in factors_of(n)]
+        if not parts:
+            split[n] = (ONE, n) if n.columns else (n, ONE)
+        elif n.op == "mul":
+            split[n] = parts[0][0] * parts[1][0], parts[0][1] * parts[1][1]
+        elif n.op == "div":
+            split[n] = parts[0][0], parts[0][1] / n.operands[1]
+        else:
+            split[n] = ONE, call(n.op, *[amplitude * rest for amplitude, rest in parts])
+    return split[node][0] * split[node][1]
 
 
 def _members(mask: int) -> list[int]:

@@ -83,7 +83,7 @@ def read_parameters(
         if _any((values[index] < low) | (values[index] > high)):
             given = firsts[index] if hasattr(start, "keys") else start
             raise _refusal("start", names[index], given, _OUTSIDE)
-    is_started = not any([_any(value != value) for value in values])
+    is_started = not any(_any(value != value) for value in values)
     if not box:
         return _table(values), is_started, None, None, n_free
     lows, highs = zip(*[box.get(index, _OPEN) for index in range(len(names))], strict=True)

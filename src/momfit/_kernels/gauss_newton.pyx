@@ -2,19 +2,17 @@
 
 Each round makes one pass at the lanes' trial points. The machine then judges the trials and steps,
 in all lanes at once, and names the lanes that need more: a poor step, a bound, an ill-conditioned
-system, or the end. Those are dealt with here. A lane whose problem ends takes the next one.
+system, or the end. Those are dealt with here.
 
 D follows the diagonal of J'WJ and every threshold is a ratio, so nothing here has units.
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, sqrt
-from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.math cimport INFINITY, sqrt
 
-from .bounds cimport Box, clip, entry, hold_leaving, hold_pressed, shorten
-from .lanes cimport LaneSolver
+from .bounds cimport clip, entry, hold_leaving, hold_pressed, shorten
 from .machine cimport ACCEPT, CHOLESKY_PIVOT, LANES, POOR, REJECT, ROUNDING, SKIP
+from .queue cimport Lane, LaneQueue
 from .solver cimport (
     CONVERGED,
     DIVERGED,
@@ -25,35 +23,8 @@ from .solver cimport (
     Problems,
     Solution,
     Solver,
-    row_of,
-    rows_used,
 )
-from .triangle cimport damped_step, packed, reveal_rank
-
-# A first descent is bold. One that met rough ground is followed by a wary one.
-cdef double FIRST_DAMPING = 3e-3
-cdef double WARY_DAMPING = 10
-# A step that all but silences a parameter lands on a plateau, with no way back.
-cdef double LEAST_FADING = 1e-5
-# However fast the steps shrink, the next may be a fiftieth of this one.
-cdef double LEAST_LEFT = 4e-4
-# A solve to this tolerance or more is only a start, and is checked less closely.
-cdef double ROUGH = 1e-3
-
-cdef enum:
-    # A long problem is first solved on every 31st row. A prime does not alias with replicates.
-    COARSENING = 31
-    COARSEST_ROWS = 400
-
-
-cdef struct Lane:
-    Py_ssize_t index  # of the problem
-    Py_ssize_t coarseness  # thinning beyond what the caller asked for
-    Box box  # NULL where there are no bounds
-    int rejections, releases
-    bint is_wary, is_stuck, is_warm, has_triangle
-    bint is_clipped, is_corrected  # of the trial
-    double growth  # of the damping, at the next rejection
+from .triangle cimport damped_step, reveal_rank
 
 
 cdef inline int take_lowest(unsigned* lanes) noexcept nogil:
@@ -64,31 +35,17 @@ cdef inline int take_lowest(unsigned* lanes) noexcept nogil:
 
 
 @cython.final
-cdef class CompiledSolver(LaneSolver):
-    cdef Solution* solution
-    cdef Py_ssize_t next_index, n_active
-    cdef Lane[LANES] lanes
-    cdef unsigned watched  # the lanes that the next round must visit, whatever the machine finds
-
+cdef class CompiledSolver(LaneQueue):
     cdef Solver twin(self):
         return CompiledSolver(self.tape, self.linear_flags, self.response, self.weight, 1)
 
     cdef inline double* triangle_of(self, int lane) noexcept nogil:
         return self.triangles + lane * (self.k + 1) * (self.k + 1)
 
-    cdef inline void watch(self, int lane, bint is_watched) noexcept nogil:
-        self.watched = self.watched & ~(1 << lane) | is_watched << lane
-
     cdef int solve_each(self, Problems* problems, Solution* solution) except -1 nogil:
         cdef int lane
         cdef unsigned lanes
-        self.problems, self.solution = problems, solution
-        self.passes.begin(problems)
-        memset(self.all.fixed, 0, 8 * LANES * self.k)
-        memset(self.all.held, 0, 8 * LANES * self.k)
-        self.next_index, self.n_active, self.all.most_passes = 0, LANES, solution.max_passes
-        for lane in range(LANES):
-            self.refill(lane)
+        self.begin(problems, solution)
         while self.n_active:
             self.all.sums, self.all.kept = self.all.kept, self.all.sums
             self.passes.run(self.all.trial, self.all.sums)
@@ -101,103 +58,6 @@ cdef class CompiledSolver(LaneSolver):
                 if self.all.verdict[lane] != SKIP:
                     self.propose(lane)
         return 0
-
-    cdef void refill(self, int lane) noexcept nogil:
-        cdef Lane* state = &self.lanes[lane]
-        cdef Py_ssize_t length, index
-        while self.next_index < self.problems.series.count:
-            index = self.next_index
-            self.next_index += 1
-            length = rows_used(self.problems.series.spans[index].length, self.problems.thinning)
-            if length == 0:
-                self.solution.cost[index], self.solution.status[index] = NAN, NOT_FINITE
-                self.solution.passes[index] = 0
-                continue
-            state.index, state.coarseness, state.is_wary = index, 1, False
-            state.box.lower = row_of(self.problems.lower, index)
-            state.box.upper = row_of(self.problems.upper, index)
-            while length >= state.coarseness * COARSENING * COARSEST_ROWS:
-                state.coarseness *= COARSENING
-            self.all.passes[lane] = 0
-            self.restart(lane, False)
-            return
-        self.all.rows[lane], self.all.verdict[lane], self.passes.length[lane] = 0, SKIP, 0
-        self.watch(lane, False)
-        self.n_active -= 1
-
-    cdef void restart(self, int lane, bint is_warm) noexcept nogil:
-        """Begins at the lane's coarseness, from its last trial or else the caller's start."""
-        cdef Lane* state = &self.lanes[lane]
-        cdef double tolerance = self.tolerance_of(state)
-        cdef Py_ssize_t i
-        self.passes.load(lane, state.index, self.problems.thinning * state.coarseness)
-        if not is_warm:
-            self.place(lane, state.index)
-            self.all.damping[lane] = FIRST_DAMPING
-        if state.box.lower != NULL:
-            clip(&self.all, lane, state.box)
-            for i in range(self.k):
-                self.all.fixed[i * LANES + lane] = INFINITY if (
-                    state.box.lower[i] == state.box.upper[i]
-                ) else 0
-        for i in range(self.k):
-            self.all.scaling[i * LANES + lane] = 0
-        state.rejections, state.releases, state.growth, state.is_warm = 0, 0, 2, is_warm
-        state.is_stuck = state.has_triangle = state.is_clipped = state.is_corrected = False
-        self.all.rows[lane] = self.passes.length[lane]
-        self.all.allowance[lane] = tolerance * tolerance / self.all.rows[lane]
-        self.all.digits[lane] = tolerance * tolerance if tolerance < ROUGH else 0
-        # From a sample's optimum two passes leave about 1e-6 standard errors, but cannot show it.
-        self.all.leeway[lane] = 1e8 if is_warm and not state.is_wary else 1e4
-        self.all.easing[lane] = 0.25 if state.is_wary else 0.1
-        self.all.best_easing[lane] = 0.25 if state.is_wary else 0.01
-        self.all.least_left[lane], self.all.least_fading[lane] = LEAST_LEFT, LEAST_FADING
-        self.all.cost[lane], self.all.share[lane], self.all.verdict[lane] = INFINITY, 1, SKIP
-        self.all.response[lane] = self.all.gain[lane] = self.all.had_full_rank[lane] = 0
-        self.watch(lane, is_warm or state.box.lower != NULL)
-
-    cdef void finish(self, int lane, int status, const double* point) noexcept nogil:
-        cdef Lane* state = &self.lanes[lane]
-        cdef Py_ssize_t i
-        if state.coarseness > 1 or (state.is_warm and status == NOT_FINITE):
-            # A sample that misses a narrow feature sends the steps astray, and is not trusted.
-            self.all.passes[lane] = 0
-            if status == CONVERGED and state.rejections <= 1:
-                state.coarseness //= COARSENING
-                self.restart(lane, True)
-                return
-            state.coarseness = 1
-            self.restart(lane, False)
-            return
-        cdef double* theta = self.problems.theta + state.index * self.k
-        cdef double start
-        cdef bint goes_again = (
-            state.rejections >= 3 and not state.is_wary and status != EXHAUSTED
-            and self.solution.tolerance < ROUGH
-        )
-        self.solution.passes[state.index] = <int64_t>self.all.passes[lane]
-        if not state.is_wary or self.is_improvement(lane, status):
-            self.solution.cost[state.index] = self.all.cost[lane]
-            self.solution.status[state.index] = status
-            for i in range(self.k):
-                start, theta[i] = theta[i], point[i * LANES + lane]
-                self.all.trial[i * LANES + lane] = start
-        if not goes_again:
-            self.refill(lane)
-            return
-        # Bold steps over rough ground may have leapt into another valley than the start's.
-        state.is_wary = True
-        self.restart(lane, True)
-        state.is_warm, self.all.damping[lane] = False, WARY_DAMPING
-
-    cdef bint is_improvement(self, int lane, int status) noexcept nogil:
-        """Whether the second descent beats the first. In a tie it does, as it strays less."""
-        cdef Py_ssize_t index = self.lanes[lane].index
-        cdef double margin = 1e-9 if status <= self.solution.status[index] else -1e-6
-        return self.all.cost[lane] < self.solution.cost[index] * (1 + margin)
-
-    cdef inline double tolerance_of(self, Lane* state) noexcept nogil:
-        return self.solution.tolerance if state.coarseness == 1 else 0.1
 
     cdef inline double floor(self, int lane) noexcept nogil:
         """A gain below this moves no fitted value."""
@@ -249,17 +109,6 @@ cdef class CompiledSolver(LaneSolver):
         self.reject(lane)
         return False
 
-    cdef bint is_like_sample(self, int lane) noexcept nogil:
-        """Whether each parameter draws as much on a typical row as it did in the coarser sample."""
-        cdef Py_ssize_t i
-        cdef double fine, coarse
-        for i in range(self.k):
-            fine = entry(&self.all, lane, i, i)
-            coarse = self.all.kept[packed(i, i) * LANES + lane]
-            if not fabs(fine - COARSENING * coarse) <= 0.5 * fine:
-                return False
-        return True
-
     cdef void restore_sums(self, int lane) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.passes.n_sums):
@@ -303,7 +152,7 @@ cdef class CompiledSolver(LaneSolver):
         for i in range(self.k):
             self.all.trial[i * LANES + lane] += self.all.step[i * LANES + lane]
         if state.box.lower != NULL and clip(&self.all, lane, state.box):
-            state.is_clipped, self.all.least_fading[lane] = True, 0
+            self.all.is_clipped[lane] = True
         self.restore_sums(lane)
         state.is_corrected, self.all.verdict[lane] = True, SKIP
         return True
@@ -349,9 +198,7 @@ cdef class CompiledSolver(LaneSolver):
     cdef bint is_damped(self, int lane) noexcept nogil:
         """Whether the damping is enough to hide a flat direction."""
         cdef Py_ssize_t i
-        cdef double ridge, share = self.all.pivot[lane] * (
-            0.1 if self.tolerance_of(&self.lanes[lane]) >= ROUGH else 1e-3
-        )
+        cdef double ridge, share = self.all.pivot[lane] * (1e-3 if self.all.digits[lane] else 0.1)
         for i in range(self.k):
             ridge = self.all.ridge[i * LANES + lane]
             if ridge != INFINITY and ridge > share * entry(&self.all, lane, i, i):
@@ -457,7 +304,7 @@ cdef class CompiledSolver(LaneSolver):
         cdef double gain = self.all.gain[lane], last_gain = self.all.last_gain[lane]
         if (
             gain >= 4 * last_gain or gain * self.all.rows[lane] > self.all.cost[lane]
-            or state.is_corrected or state.is_clipped
+            or state.is_corrected or self.all.is_clipped[lane]
             or self.all.damping[lane] > 0.1 * self.all.pivot[lane]
         ):
             return 1
@@ -481,12 +328,10 @@ cdef class CompiledSolver(LaneSolver):
             at = i * LANES + lane
             self.all.step[at] *= stretch
             self.all.trial[at] = self.all.theta[at] + self.all.step[at]
-        self.all.share[lane], self.all.least_fading[lane] = stretch, LEAST_FADING
+        self.all.share[lane] = stretch
         state.is_corrected = False
-        state.is_clipped = state.box.lower != NULL and clip(&self.all, lane, state.box)
-        if state.is_clipped:
-            # A bound may rightly silence a parameter.
-            self.all.least_fading[lane] = 0
+        self.all.is_clipped[lane] = state.box.lower != NULL and clip(&self.all, lane, state.box)
+        if self.all.is_clipped[lane]:
             self.all.share[lane] = shorten(&self.all, lane, state.box) / self.all.gain[lane]
         self.watch(
             lane, stretch != 1 or state.has_triangle or state.growth > 2 or state.box.lower != NULL

@@ -37,7 +37,7 @@ cdef extern from "machine.h" nogil:
         double* work
         double most_passes
         unsigned settled, slow
-        double[LANES] rows, response, allowance, digits, leeway, least_left, least_fading
+        double[LANES] rows, response, allowance, digits, leeway, least_left, is_clipped
         double[LANES] easing, best_easing, share, passes, verdict, damping, had_full_rank
         double[LANES] cost, drop, energy, gain, pivot, last_gain
 

@@ -12,8 +12,8 @@ kernel_args = [
 
 fs = import('fs')
 modules = [
-  'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'gauss_newton', 'callback',
-  'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
+  'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'queue', 'gauss_newton',
+  'callback', 'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
   'search', 'heats', 'waves', 'moves',
   'algebra', 'errors', 'signs', 'likelihood', 'robust_scale', 'sample', 'noise', 'subsets', 'leverage', 'mm',
 ]

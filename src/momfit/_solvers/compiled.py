@@ -7,6 +7,7 @@ import numpy as np
 
 from momfit._expressions import (
     Node,
+    amplitudes_outermost,
     call,
     column,
     compile_program,
@@ -41,7 +42,8 @@ class CompiledEngine(Engine):
         self._hoists = hoists
         self.response = len(model.variables)
         self.weight = self.response + 1 if is_weighted else -1
-        self._outputs = self._fitting_outputs = [*gradient(model.node, model.k), model.node]
+        curve = amplitudes_outermost(model.node)
+        self._outputs = self._fitting_outputs = [*gradient(curve, model.k), curve]
         hoisted: list[Node] = []
         first_hoisted = self.response + 1 + is_weighted
         if hoists:
