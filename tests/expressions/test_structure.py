@@ -78,7 +78,7 @@ def test_no_kinks(text):
     ("text", "expected"),
     [
         ("p0*x0/(p1 + x0) - p2*x0*exp(p1*x1)", "p0*(x0/(p1 + x0)) - p2*(x0*exp(p1*x1))"),
-        ("x0*p0*x1*p1", "(p0*p1)*(x0*x1)"),
+        ("x0*p0*x1*p1", "(p1*p0)*(x0*x1)"),
         ("floor(p0*x0*x1)/(p1*x0*x1)", "floor(p0*x0*x1)/(p1*x0*x1)"),
     ],
 )
