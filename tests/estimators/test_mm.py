@@ -106,6 +106,7 @@ def test_the_units_sign_and_offset_of_y_do_not_matter(kind, factor, offset):
     np.testing.assert_allclose((moved.theta - shift) / stretch, plain.theta, rtol=1e-5)
     np.testing.assert_allclose(moved.scale, abs(factor) * plain.scale, rtol=1e-4)
     np.testing.assert_array_equal(moved.noise.power, plain.noise.power)
+    np.testing.assert_allclose(moved.cov / np.outer(stretch, stretch), plain.cov, 1e-3, 1e-6)
 
 
 def test_a_series_is_fitted_alike_alone_and_in_a_ragged_batch():

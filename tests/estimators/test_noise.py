@@ -83,33 +83,89 @@ def test_constant_noise_can_be_insisted_on():
         (FADING, "counts", 100),
         (FADING, "proportional", 24),
         (POWER, "proportional", 100),
-        *[
-            pytest.param(*case, marks=pytest.mark.xfail(reason=reason))
-            for *case, reason in [
-                (BARE, "counts", 24, "so few loud rows pass for constant noise: too short"),
-                (PEAK, "counts", 100, "a few counts are skewed: too short"),
-                (BRIGHT, "counts", 100, "a baseline of a few counts is biased low: too short"),
-                (POWER, "proportional", 24, "one quiet row's noise cannot be measured: too wide"),
-            ]
-        ],
+        (POWER, "proportional", 24),
+        (BRIGHT, "counts", 100),
+        (BRIGHT, "counts", 24),
+        (BARE, "counts", 24),
+        (BARE, "counts", 100),
     ],
 )
 def test_intervals_hold_their_level_under_growing_noise(curve, kind, rows):
     x, y, _ = draw(curve, kind, (800, rows))
     result = momfit.fit_many(curve.formula, x, y, method="mm", start=curve.truth)
-    intervals = zip(result.conf_int().values(), curve.truth, strict=True)
-    rates = [np.mean((low <= true) & (true <= high)) for (low, high), true in intervals]
-    np.testing.assert_allclose(rates, 0.95, atol=allowance(0.05, 800))
+    assert result.converged.mean() > 0.97
+    np.testing.assert_allclose(coverage(result, curve), 0.95, atol=allowance(0.05, 800))
 
 
-def test_a_long_series_is_fitted_in_little_memory():
-    x, y, _ = draw(POWER, "proportional", 400_000)
-    momfit.fit(POWER.formula, x[::1000], y[::1000], method="mm", start=POWER.start)
+def coverage(result, curve):
+    """Of the series that have an estimate."""
+    intervals = zip(result.conf_int(kind="wald").values(), curve.truth, strict=True)
+    hits = np.array([(low <= true) & (true <= high) for (low, high), true in intervals])
+    return hits[:, ~np.isnan(result.theta[:, 0])].mean(axis=1)
+
+
+def test_a_peak_of_a_few_counts_is_covered_as_well_as_by_their_likelihood():
+    # The curvature of the model costs any Wald interval two or three points here.
+    x, y, _ = draw(PEAK, "counts", (500, 100))
+    mm, poisson = (
+        momfit.fit_many(PEAK.formula, x, y, method=method, start=PEAK.truth)
+        for method in ("mm", momfit.ERM("poisson"))
+    )
+    np.testing.assert_allclose(coverage(mm, PEAK), coverage(poisson, PEAK), atol=0.015)
+
+
+@pytest.mark.parametrize("formula", ["a + 0*x", "a + b*x"])
+@pytest.mark.parametrize("level", [0.2, 0.5, 3])
+def test_the_skew_of_counts_does_not_bias_a_baseline(formula, level):
+    x = np.linspace(-1, 1, 20_000)
+    y = np.random.default_rng(0).poisson(level, len(x))
+    result = momfit.fit(formula, x, y, method="mm")
+    error = np.sqrt(level / len(x))
+    assert result.params["a"] == pytest.approx(y.mean(), abs=error)
+    assert result.stderr["a"] == pytest.approx(error, rel=0.1)
+    assert result.outliers.mean() < 0.01
+
+
+def test_the_skew_of_proportional_noise_does_not_bias_the_curve():
+    x = np.linspace(*POWER.span, 20_000)
+    y = POWER.function(x, *POWER.truth) * np.random.default_rng(0).gamma(16, 1 / 16, len(x))
+    result = momfit.fit(POWER.formula, x, y, method="mm")
+    assert (np.abs(result.theta - POWER.truth) < 3 * np.sqrt(np.diag(result.cov))).all()
+
+
+@pytest.mark.parametrize("counts", [(14, 15, 3), (1, 14, 14, 1), (1, 5, 10)])
+def test_a_peak_of_three_or_four_rows_is_not_taken_for_outliers_among_zeros(counts):
+    x, y = np.linspace(0, 10, 24), np.zeros(24)
+    y[10 : 10 + len(counts)] = counts
+    result = momfit.fit(BARE.formula, x, y, method="mm", start=BARE.truth)
+    assert (np.abs(result.fitted - y) < 1 + np.sqrt(y)).all()
+
+
+def test_a_constant_sigma_does_not_hide_counts():
+    x, y, _ = draw(BRIGHT, "counts", (20, 24))
+    plain, scaled = (
+        momfit.fit_many(BRIGHT.formula, x, y, method="mm", start=BRIGHT.truth, sigma=sigma)
+        for sigma in (None, np.full(24, 1e-4))
+    )
+    np.testing.assert_allclose(scaled.theta, plain.theta, rtol=1e-6)
+    np.testing.assert_allclose(scaled.cov, plain.cov, rtol=1e-3)
+
+
+@pytest.mark.parametrize("is_modelled", [True, False])
+def test_a_long_series_and_its_covariance_take_little_memory(is_modelled):
+    rows = 1_000_000
+    x, y = draw(POWER, "proportional", rows)[:2] if is_modelled else POWER.draw(rows)
+    momfit.fit(POWER.formula, x[::5000], y[::5000], method="mm", start=POWER.start).conf_int()
     tracemalloc.start()
     try:
         result = momfit.fit(POWER.formula, x, y, method="mm", start=POWER.start)
+        cov, flagged = result.cov, np.count_nonzero(result.outliers)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert result.noise.power == 1
+    assert result.noise.power == is_modelled
     assert peak < 1.5 * (x.nbytes + y.nbytes)
+    assert flagged < 0.001 * rows
+    sd = 0.1 * POWER.function(x, *POWER.truth) if is_modelled else 0.1 / np.sqrt(0.95)
+    slopes = POWER.jacobian(x, np.array(POWER.truth)).T / sd
+    np.testing.assert_allclose(cov, np.linalg.inv(slopes @ slopes.T), rtol=0.15)

@@ -13,6 +13,7 @@ from momfit._kernels.mm import mm_estimates
 from momfit._kernels.mom import median_of_means
 from momfit._kernels.partition import Partition
 from momfit._models.bisquare import BISQUARE, BISQUARE_NEWTON
+from momfit._models.losses import Loss
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import sample
 from momfit._starts.kinks import settle_on_kinks
@@ -31,11 +32,15 @@ class Note(IntEnum):
     UNEVEN = 8
 
 
-def bisquare_fit(problem: Problem, starts: Floats, tuning: float, explores: bool) -> Estimate:
+def bisquare_fit(
+    problem: Problem, starts: Floats, tuning: float, explores: bool, loss: Loss = BISQUARE_NEWTON,
+    least_scales: Floats | None = None,
+) -> Estimate:  # fmt: skip
     """From (count, m, k) starts and, if it `explores`, from MOM, its groups and random subsets.
 
-    The details are "scale", "notes", and "tie": a value of y left out of the scale, or NaN.
+    The details are "scale", "notes", and "grain": the kernel's (tie, silence, step) of y.
     "noise" and "pilot" are the shape of the noise, here constant, and the curve it is taken on.
+    It ends at a minimum of `loss`. A scale is at least its entry in `least_scales`.
     """
     engine, rows, workers = problem.engine, problem.rows, problem.workers
     if explores and rows.shortest <= MOST_SEARCHED < rows.longest:
@@ -53,17 +58,17 @@ def bisquare_fit(problem: Problem, starts: Floats, tuning: float, explores: bool
             None, engine.symmetries, True, False,
         )  # fmt: skip
         seeds, n_subsets = np.concatenate((centre[:, None], votes), 1), _subsets(problem.n_free)
-    theta, cost, status, scale, tie, notes, is_plain = mm_estimates(
-        squares, engine.solver(BISQUARE, workers), engine.solver(BISQUARE_NEWTON, workers), rows,
+    theta, cost, status, scale, grain, notes, is_plain = mm_estimates(
+        squares, engine.solver(BISQUARE, workers), engine.solver(loss, workers), rows,
         starts, seeds, problem.lower, problem.upper, engine.symmetries, problem.n_free, n_subsets,
-        tuning, problem.seed,
+        tuning, least_scales, problem.seed,
     )  # fmt: skip
     if not is_plain and engine.model.has_kinks:
-        solver, cutoffs = engine.solver(BISQUARE_NEWTON, workers), tuning * scale[:, None]
+        solver, cutoffs = engine.solver(loss, workers), tuning * scale[:, None]
         with np.errstate(all="ignore"):
-            loss = solver.linearize(rows, theta, settings=cutoffs).cost
-            settle_on_kinks(solver, problem, theta, loss, status, cutoffs)
-    details: dict[str, NDArray[Any]] = {"scale": scale, "tie": tie, "notes": notes}
+            losses = solver.linearize(rows, theta, settings=cutoffs).cost
+            settle_on_kinks(solver, problem, theta, losses, status, cutoffs)
+    details: dict[str, NDArray[Any]] = {"scale": scale, "grain": grain, "notes": notes}
     details |= {"noise": np.zeros((len(theta), 4)), "pilot": theta.copy()}
     return Estimate(theta, cost, status, is_plain, details)
 

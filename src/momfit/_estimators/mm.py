@@ -8,10 +8,11 @@ import numpy as np
 
 from momfit._estimators.bisquare_fit import Note, bisquare_fit
 from momfit._estimators.method import Estimate, Method
-from momfit._estimators.noise import model_noise, portions
+from momfit._estimators.noise import model_noise
 from momfit._estimators.runs import start_from_run
 from momfit._inputs import brief
 from momfit._models.bisquare import tuning_for
+from momfit._solvers.pieces import BLOCK_ROWS, cut
 from momfit._solvers.problem import Problem
 from momfit._starts import canonical, find_starts
 from momfit._typing import Floats, Integers
@@ -82,8 +83,9 @@ class MM(Method):
             estimate.retry(afresh, problem)
         notes = estimate.details["notes"]
         suspects = np.flatnonzero(notes & Note.UNEVEN)
-        if self.noise == "auto":
-            for some in portions(problem, suspects):
-                model_noise(problem, estimate, some, starts, self.tuning)
+        if self.noise == "auto" and len(suspects):
+            # The search holds a Jacobian, and cannot be interrupted within its kernel.
+            for some in cut(problem.lengths[suspects], BLOCK_ROWS):
+                model_noise(problem, estimate, suspects[some], starts, self.tuning)
         notes &= ~Note.UNEVEN
         estimate.is_plain = not (estimate.status.any() or notes.any())

@@ -8,17 +8,20 @@ import numpy as np
 from momfit._estimators.bisquare_fit import MOST_SEARCHED, Note, bisquare_fit
 from momfit._estimators.method import Estimate
 from momfit._kernels.noise import Shapes
+from momfit._models.bisquare import BISQUARE_NEWTON, TRIMMED
 from momfit._solvers.problem import Problem
+from momfit._starts import like_start
 from momfit._starts.candidates import sample
 from momfit._status import OPTIMA, Status
-from momfit._typing import Floats, Integers
+from momfit._typing import Flags, Floats, Integers
 
 # The log-likelihood that a shape must gain on constant noise, before each of the three refits.
 # The first is measured at the same curve, since a curve that suits the shape is yet to be found.
 _GAINS = 0.0, 1.0, 1.5
 
-# The search holds a Jacobian, and cannot be interrupted within its kernel.
-_ROWS_AT_ONCE = 50_000
+# Noise that grows is mostly skewed, and the bisquare then misses the mean, so the last refit only
+# trims. On fewer rows that bias is lost in the noise, and the shape may be hiding outliers.
+_FEWEST_TRIMMED = 64
 
 # Against the signal, this is too faint to weigh, like the far tail of a peak.
 _SILENT = 1e-12
@@ -53,9 +56,9 @@ def reweighted(problem: Problem, shapes: Floats, pilots: Floats) -> Problem:
     # A silent tail is tied at the base, so that it stays out of the scale.
     y = problem.by_series(problem.column(engine.response))
     base, reach = shapes[:, 1:2], _SILENT * np.abs(shapes[:, 2:3])
-    is_silent = (base - reach < y) & (y < base + reach) & (y != base)
-    if is_silent.any():
-        problem = problem.with_response(_flat(problem, np.where(is_silent, base, y)))
+    is_faint = (base - reach < y) & (y < base + reach) & (y != base)
+    if is_faint.any():
+        problem = problem.with_response(_flat(problem, np.where(is_faint, base, y)))
     return problem.with_weight(weight)
 
 
@@ -67,26 +70,38 @@ def _flat(problem: Problem, values: Floats) -> Floats:
     return flat
 
 
-def portions(problem: Problem, series: Integers) -> list[Integers]:
-    size = 1 + _ROWS_AT_ONCE // (1 + problem.rows.longest)
-    return [series[first : first + size] for first in range(0, len(series), size)]
+def is_silent(problem: Problem, estimate: Estimate, means: Floats) -> Flags:
+    """Which rows are ties that show no noise, such as a run of zeros that the curve meets."""
+    tie, silence, _ = problem.by_row(estimate.details["grain"].T)
+    faint = problem.by_row(_SILENT * np.abs(estimate.details["noise"][:, 2]))
+    y = problem.column(problem.engine.response)
+    return (np.abs(y - tie) <= faint) & (np.abs(means - tie) < silence)
 
 
-def shapes_around(problem: Problem, theta: Floats, jacobian: Floats, ties: Floats) -> Shapes:
-    """The shapes that the residuals of `theta` allow. It edits `jacobian` to suit."""
-    engine, lengths, means = problem.engine, problem.lengths, jacobian[-1]
+def shapes_around(problem: Problem, estimate: Estimate, theta: Floats) -> Shapes:
+    """The shapes that the residuals of `theta` allow, given the grain that `estimate` found."""
+    engine, jacobian = problem.engine, problem.engine.jacobian(problem.rows, theta)
+    means, steps = jacobian[-1], estimate.details["grain"][:, 2].copy()
     if problem.lower is not None:
-        jacobian[:-1][problem.on_bound(theta).T.repeat(lengths, axis=1)] = 0
+        jacobian[:-1][problem.by_row(problem.on_bound(theta).T)] = 0
     with np.errstate(all="ignore"):
         # At a rejected row with a wild x, the curve could dwarf the whole signal.
         low, high = _ends(problem, problem.column(engine.response))
-        low, high = np.repeat([low - 10 * (high - low), high + 10 * (high - low)], lengths, axis=1)
+        low, high = problem.by_row(np.array([low - 10 * (high - low), high + 10 * (high - low)]))
         jacobian[:-1, (means < low) | (means > high)] = 0
         np.clip(means, low, high, out=means)
         low, high = _ends(problem, means)
         floors = _SILENT * (high - low)
+        silences = is_silent(problem, estimate, means)
     return Shapes(
-        problem.rows, jacobian, ties, floors, engine.response, engine.weight, problem.seed
+        problem.rows,
+        jacobian,
+        silences,
+        steps,
+        floors,
+        engine.response,
+        engine.weight,
+        problem.seed,
     )
 
 
@@ -104,33 +119,41 @@ def model_noise(
     rejected the loud rows, and least squares may have followed outliers. Only the last refit sees
     every row of a long series.
     """
-    whole, starts, engine = problem.take(suspects), starts[suspects], problem.engine
+    whole, first, starts = problem.take(suspects), estimate.take(suspects), starts[suspects]
     problem = sample(whole, MOST_SEARCHED, False)
-    theta, ties = estimate.theta[suspects], estimate.details["tie"][suspects]
-    least_squares = engine.solver().solve(
+    least_squares = problem.engine.solver().solve(
         problem.rows, np.ascontiguousarray(starts[:, -1]), problem.lower, problem.upper
     )[0]
-    series, pilots = np.arange(2 * len(theta)) % len(theta), np.concatenate([theta, least_squares])
-    constant = np.full(len(theta), np.inf)
+    series = np.tile(np.arange(len(suspects)), 2)
+    pilots, constant = np.concatenate([first.theta, least_squares]), np.full(len(suspects), np.inf)
     for turn, gain in enumerate(_GAINS):
-        part = problem.take(series)
-        jacobian = engine.jacobian(part.rows, pilots)
-        shapes, costs, constants = shapes_around(part, pilots, jacobian, ties[series]).best()
+        trials = shapes_around(problem.take(series), first.take(series), pilots)
+        shapes, costs, constants, scales = trials.best()
         np.fmin.at(constant, series, constants)
-        kept = np.flatnonzero(costs + gain < (constant[series] if turn else constants))
+        # Unless the rows are counts, an outlier or two can pass for a shape, which must gain more.
+        needed = gain + (scales == 0)
+        kept = np.flatnonzero(costs + needed < (constant[series] if turn else constants))
         if turn:
             kept = kept[np.argsort(costs[kept], kind="stable")]
             kept = kept[np.unique(series[kept], return_index=True)[1]]
         if not len(kept):
             return
-        series, shapes, pilots = series[kept], shapes[kept], pilots[kept]
-        is_last = turn == len(_GAINS) - 1
-        weighted = reweighted((whole if is_last else problem).take(series), shapes, pilots)
+        series, shapes, pilots, scales = series[kept], shapes[kept], pilots[kept], scales[kept]
         both = np.stack([pilots, starts[series, 0]], axis=1)
-        refit = bisquare_fit(weighted, both, tuning, explores=turn == 0)
-        refit.details |= {"noise": shapes, "pilot": pilots}
-        pilots = refit.theta
-    series = suspects[series]
+        if turn < len(_GAINS) - 1:
+            weighted = reweighted(problem.take(series), shapes, pilots)
+            pilots = bisquare_fit(weighted, both, tuning, turn == 0, least_scales=scales).theta
+    trims = (scales > 0) | (whole.lengths[series] >= _FEWEST_TRIMMED)
+    for loss, some in (TRIMMED, trims), (BISQUARE_NEWTON, ~trims):
+        if some.any():
+            part = reweighted(whole.take(series[some]), shapes[some], pilots[some])
+            refit = bisquare_fit(part, both[some], tuning, False, loss, scales[some])
+            refit.theta = like_start(part.starting_at(both[some, 1]), refit.theta)
+            refit.details |= {"noise": shapes[some], "pilot": pilots[some], "trims": trims[some]}
+            _adopt(estimate, suspects[series[some]], refit)
+
+
+def _adopt(estimate: Estimate, series: Integers, refit: Estimate) -> None:
     refit.status[_HAS_OPTIMUM[refit.status]] = Status.CONVERGED
     is_usable = (refit.status == Status.CONVERGED) | (refit.status == estimate.status[series])
     is_usable &= refit.details["notes"] & Note.EXACT == 0

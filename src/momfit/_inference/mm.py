@@ -1,18 +1,21 @@
-"""Inference for MM: Huber's covariance of an M-estimate, on the rows that the fit kept."""
+"""Inference for MM: Huber's covariance of an M-estimate, or a sandwich if the noise is in doubt."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from momfit._estimators import MM
-from momfit._estimators.bisquare_fit import Note
-from momfit._estimators.noise import noise_by_row, portions, relative_sd, reweighted, shapes_around
+from momfit._estimators.bisquare_fit import MOST_SEARCHED, Note
+from momfit._estimators.noise import is_silent, noise_by_row, relative_sd, shapes_around
 from momfit._inference.base import OUTLIER_DISTANCE, ROUNDING, Inference, lazy
 from momfit._kernels.solver import Linear
 from momfit._models.bisquare import BISQUARE
+from momfit._solvers.pieces import in_pieces, rows_in_blocks, sum_in_blocks
 from momfit._solvers.problem import Problem
+from momfit._solvers.triangles import linearized, triangles_of
+from momfit._starts.candidates import sample
 from momfit._typing import Flags, Floats, Integers
 
 # On more rows than this, noise that passes for constant is nearly so.
@@ -43,6 +46,18 @@ class Noise:
         return f"proportional to {distance if self.power == 1 else f'sqrt({distance})'}"
 
 
+class _Means(NamedTuple):
+    """Over the `n` rows of each series that are kept, and not silent."""
+
+    n: Floats
+    weight: Floats
+    slope: Floats  # of psi
+    slope_squared: Floats
+    psi_squared: Floats
+    squared: Floats
+    tied: Floats
+
+
 class MMInference(Inference):
     own_members = ("noise", "exact_fit", "weights")
     method: MM
@@ -50,8 +65,12 @@ class MMInference(Inference):
     def _has(self, note: Note) -> Flags:
         return self.estimate.details["notes"] & note != 0
 
-    def _count(self, flags: Flags) -> Floats:
-        return self.problem.totals(flags.astype(np.float64))
+    def _part(self, series: Integers) -> Self:
+        return type(self)(self.problem.take(series), self.method, self.estimate.take(series))
+
+    @lazy
+    def _is_modelled(self) -> Flags:
+        return self.estimate.details["noise"][:, 0] > 0
 
     @lazy
     def exact_fit(self) -> Flags:
@@ -59,7 +78,7 @@ class MMInference(Inference):
 
     def noise(self, value: Callable[[Floats], Any]) -> Noise:
         power, base, span, offset = self.estimate.details["noise"].T
-        base = np.where(power > 0, base, np.nan)
+        base = np.where(self._is_modelled, base, np.nan)
         noise = Noise(*map(value, (power.copy(), base - offset * span, base, base + span)))
         return noise if np.ndim(noise.power) or noise.power else Noise(0.0, None, None, None)
 
@@ -67,90 +86,136 @@ class MMInference(Inference):
         return relative_sd(self.estimate.details["noise"], mean)
 
     @lazy
-    def _weighted(self) -> Problem:
-        """The problem that the estimate solves."""
+    def _assumed(self) -> Floats | float:
+        """The relative noise that the fit gave each row."""
+        if not self._is_modelled.any():
+            return 1.0
         details = self.estimate.details
-        if not (details["noise"][:, 0] > 0).any():
-            return self.problem
-        return reweighted(self.problem, details["noise"], details["pilot"])
+        return noise_by_row(self.problem, details["noise"], details["pilot"])
+
+    @lazy
+    def standardized(self) -> Floats:
+        return super().standardized / self._assumed
 
     @lazy
     def _cutoff(self) -> Floats:
         return self.method.tuning * self.estimate.details["scale"]
 
     @lazy
-    def _standardized(self) -> Floats:
-        return self._weighted.engine.residuals(self._weighted.rows, self.theta)
-
-    @lazy
     def _inside(self) -> Floats:
-        return _inside(self._standardized, self.problem.by_row(self._cutoff))
+        """The root of each row's weight: 1 - u**2, or 1 if the fit only trims. Zero if rejected."""
+        u = np.clip(self.standardized / self.problem.by_row(self._cutoff), -1, 1)
+        inside = 1 - u * u
+        trims = self.estimate.details.get("trims")
+        return inside if trims is None else np.where(self.problem.by_row(trims), inside > 0, inside)
 
     @lazy
     def weights(self) -> Floats:
-        return np.square(self._inside)
+        return rows_in_blocks(self.problem, self.on_block(lambda block, _: block._inside**2))
+
+    def _triangles(self, factors: Callable[[Self, Integers], Floats | float]) -> Floats:
+        """Of the kept rows' slopes, weighted as in the fit, and then by `factors`."""
+
+        def by_row(block: Self, index: Integers) -> Floats:
+            weights = block._inside * block.weight / block._assumed * factors(block, index)
+            return np.where(block._inside > 0, weights, 0)
+
+        return triangles_of(self.problem, self.theta, self.on_block(by_row))
 
     @lazy
     def linear(self) -> Linear:
-        solver = self._weighted.engine.solver(BISQUARE, self.problem.workers)
-        return solver.linearize(
-            self._weighted.rows, self.theta, *self.held_bounds, self._cutoff, inverse=True
-        )
+        problem, modelled = self.problem, np.flatnonzero(self._is_modelled)
+        solver = problem.engine.solver(BISQUARE, problem.workers)
+        linear = solver.linearize(problem.rows, self.theta, *self.held_bounds, self._cutoff, True)
+        if len(modelled):
+            # The solver would need a column of weights, for which a long series has no room.
+            part = self._part(modelled)
+            other = linearized(part._triangles(lambda *_: 1.0), part.is_held)
+            linear.root[modelled], linear.rank[modelled] = other.root, other.rank
+            linear.identified[modelled] = other.identified
+        return linear
 
     @lazy
     def rss(self) -> Floats:
-        squares = np.square(self.residuals * self.weight)
-        return np.where(self.has_estimate, self.problem.totals(squares), np.nan)
+        squares = self.total(lambda block, _: np.square(block.problem.over_sigma(block.residuals)))
+        return np.where(self.has_estimate, squares, np.nan)
 
     @lazy
-    def _shows_noise(self) -> Flags:
-        """The rows kept, except ties at one end of y that the curve meets, like a run of zeros."""
-        is_kept = self._inside > 0
-        if np.isnan(self.estimate.details["tie"]).all():
-            return is_kept
-        y = self._weighted.column(self._weighted.engine.response)
-        side = np.sign(y - self.problem.by_row(self.estimate.details["tie"]))
-        above, below = (self._count(is_kept & (side == s)) for s in (1, -1))
-        is_near = np.abs(self._standardized) < 0.7 * self.problem.by_row(
-            self.estimate.details["scale"]
-        )
-        return is_kept & ~(
-            (side == 0) & is_near & self.problem.by_row((above == 0) != (below == 0))
-        )
+    def _means(self) -> _Means:
+        def by_row(block: Self, _: Integers) -> Floats:
+            inside, residuals = block._inside, block.standardized
+            weights, slopes = inside * inside, inside * (5 * inside - 4)
+            counts, is_tied = inside > 0, np.zeros(len(inside))
+            if not np.isnan(ties := block.estimate.details["grain"][:, 0]).all():
+                counts &= ~is_silent(block.problem, block.estimate, block.fitted)
+                is_tied[:] = block.y == block.problem.by_row(ties)
+            terms = counts, weights, slopes, slopes**2, (residuals * weights) ** 2, residuals**2
+            return np.where(counts, [*terms, is_tied], 0)
 
-    @lazy
-    def _n_counted(self) -> Floats:
-        return self._count(self._shows_noise)
-
-    def _mean(self, values: Floats) -> Floats:
-        return self.problem.totals(np.where(self._shows_noise, values, 0)) / self._n_counted
+        sums = self.total(by_row)
+        return _Means(sums[0], *(sums[1:] / sums[0]))
 
     @lazy
     def residual_df(self) -> Floats:
-        return self._n_counted - self.linear.rank
+        return self._means.n - self.linear.rank
 
     @lazy
     def df(self) -> Floats:
         """Fewer than the residuals have, since the weights, and any shape of noise, are estimated.
 
-        The shares are those at which simulated intervals hold their level.
+        Counts have more, since their law gives their noise. The figures are those at which
+        simulated intervals hold their level.
         """
         df = np.maximum(self.residual_df, 0)
-        loss = np.where(self.estimate.details["noise"][:, 0] > 0, 0.5, 0.3) * df / (df + 4)
-        return np.where(self._has(Note.TOO_FEW), df, df * (1 - loss))
+        loss = np.where(self._is_modelled, 0.6, 0.2) * df / (df + 4)
+        gain = 30 * np.nan_to_num(self._mixtures[:, -1])
+        return np.where(self._has(Note.TOO_FEW), df, df * (1 - loss) + gain)
 
-    def _variance(self, values: Floats) -> Floats:
-        df = np.where(self.residual_df > 0, self.residual_df, np.nan)
-        return self._mean(values * values) * self._n_counted / df
+    @lazy
+    def _inflation(self) -> Floats:
+        """Of a mean square, for the parameters fitted."""
+        return self._means.n / np.where(self.residual_df > 0, self.residual_df, np.nan)
 
     @lazy
     def scale(self) -> Floats:
         # The fit's own scale leaves out all tied rows, also those that mere rounding has tied.
-        details = self.estimate.details
-        is_tied = self._shows_noise & (self.y == self.problem.by_row(details["tie"]))
-        is_direct = self._has(Note.TOO_FEW) | (self._count(is_tied) > 0)
-        scale = np.where(is_direct, np.sqrt(self._variance(self._standardized)), details["scale"])
+        is_direct = self._has(Note.TOO_FEW) | (self._means.tied > 0) & (self.residual_df > 0)
+        direct = np.sqrt(self._means.squared * self._inflation)
+        scale = np.where(is_direct, direct, self.estimate.details["scale"])
         return np.where(self.exact_fit, 0.0, scale)
+
+    @lazy
+    def _effective_scale(self) -> Floats:
+        """What `linear.root` is to be multiplied by, if the noise has the shape assumed."""
+        means = self._means
+        # Huber's correction, for the variation of the slopes from row to row.
+        variation = means.slope_squared / means.slope**2 - 1
+        correction = (1 + self.linear.rank / means.n * variation) / means.slope
+        variance = means.psi_squared * self._inflation * means.weight
+        return np.where(self.exact_fit, 0.0, np.sqrt(variance) * np.abs(correction))
+
+    @lazy
+    def _mixtures(self) -> Floats:
+        """As `Shapes.mixtures` gives them, or NaN where the noise is not in doubt.
+
+        The fit took one shape for true, or none, where a short series allows many.
+        """
+        mixtures = np.full((len(self.theta), 6), np.nan)
+        is_in_doubt = self._is_modelled | (self.problem.lengths <= _MOST_IN_DOUBT)
+        is_in_doubt &= self.has_estimate & ~self._has(Note.TOO_FEW) & ~self.exact_fit
+        series = np.flatnonzero(is_in_doubt & (self.method.noise == "auto"))
+        scales = self._effective_scale
+        scales = np.where(scales > 0, scales, self.estimate.details["scale"])
+
+        def mix(part: Problem, index: Integers) -> Floats:
+            seen, estimate = sample(part, MOST_SEARCHED, False), self.estimate.take(series[index])
+            assumed = noise_by_row(seen, estimate.details["noise"], estimate.details["pilot"])
+            shapes = shapes_around(seen, estimate, estimate.theta)
+            return shapes.mixtures(assumed * seen.by_row(scales[series[index]]))
+
+        if len(series):
+            mixtures[series] = in_pieces(self.problem.take(series), mix)
+        return mixtures
 
     @lazy
     def cov(self) -> Floats:
@@ -158,57 +223,39 @@ class MMInference(Inference):
 
     @lazy
     def cov_root(self) -> Floats:
-        slopes = self._inside * (5 * self._inside - 4)
-        slope = self._mean(slopes)
-        # Huber's correction, for the variation of the slopes from row to row.
-        variation = self._mean(slopes * slopes) / (slope * slope) - 1
-        correction = 1 + self.linear.rank / self._n_counted * variation
-        psi = self._standardized * self.weights
-        variance = np.where(self.exact_fit, 0.0, self._variance(psi))
-        variance *= np.square(correction / slope)
-        root = self.linear.root.copy()
-        if self.method.noise == "auto":
-            is_modelled = self.estimate.details["noise"][:, 0] > 0
-            is_in_doubt = is_modelled | (self.problem.lengths <= _MOST_IN_DOUBT)
-            is_in_doubt &= (variance > 0) & ~self._has(Note.TOO_FEW)
-            is_in_doubt &= np.isfinite(root).all(axis=(1, 2))
-            for some in portions(self.problem, np.flatnonzero(is_in_doubt)):
-                root[some] = self._sandwich_root(some)
-        return root * np.sqrt(variance * self._mean(self.weights))[:, None, None]
+        root = self.linear.root
+        plain = root * self._effective_scale[:, None, None]
+        if np.isnan(self._mixtures).all():
+            return plain
 
-    def _sandwich_root(self, series: Integers) -> Floats:
-        """What `linear.root` becomes if each row's variance is averaged over the shapes of noise.
+        def noise(block: Self, index: Integers) -> Floats:
+            low, high, at_low, cross, at_high, _ = block.problem.by_row(self._mixtures[index].T)
+            up, down = (block.fitted - low) / (high - low), (high - block.fitted) / (high - low)
+            variances = down * (at_low * down + cross * up) + at_high * up * up
+            sizes: Floats = np.sqrt(np.maximum(variances, 0)) / block._assumed
+            return sizes
 
-        The fit took one shape for true, or none, where a short series allows many.
-        """
-        problem, details = self.problem.take(series), self.estimate.details
-        theta = self.theta[series]
-        engine, cutoff = problem.engine, problem.by_row(self._cutoff[series])
-        assumed = noise_by_row(problem, details["noise"][series], details["pilot"][series])
-        jacobian = engine.jacobian(problem.rows, theta)
-        excess = shapes_around(problem, theta, jacobian, details["tie"][series]).excess(assumed)
-        weight = problem.weight / assumed
-        inside = _inside((problem.column(engine.response) - jacobian[-1]) * weight, cutoff)
-        slopes, root = jacobian[:-1], self.linear.root[series]
-        slopes *= inside * excess * weight
-        slopes[:, inside == 0] = 0
-        # Whitened first, the products lose no digits to correlated parameters.
-        white = root.mT @ problem.by_series(slopes, 0.0).swapaxes(0, 1)
-        meat = white @ white.mT
-        meat[~np.isfinite(meat).all(axis=(1, 2))] = np.eye(theta.shape[1])
-        variances, axes = np.linalg.eigh(meat)
-        sandwich: Floats = root @ axes * np.sqrt(np.maximum(variances, 0))[:, None, :]
-        return sandwich
+        # A held parameter's slope need not be finite.
+        meat = np.where(self.is_held[:, None, :], 0, self._triangles(noise))
+        sandwich = root @ (meat @ root).mT
+        return np.where(np.isfinite(sandwich).all(axis=(1, 2), keepdims=True), sandwich, plain)
 
     @lazy
     def outliers(self) -> Flags:
-        reach = OUTLIER_DISTANCE * self.estimate.details["scale"][0]
-        if not np.isnan(self.estimate.details["tie"][0]):
+        details = self.estimate.details
+        reach = OUTLIER_DISTANCE * details["scale"][0]
+        if not np.isnan(details["grain"][0, 0]):
             reach = max(reach, OUTLIER_DISTANCE * self.scale[0])
         if self.exact_fit[0]:
-            sizes = np.abs(self.y * self.weight)[self._inside > 0]
-            reach = max(reach, ROUNDING * sizes.max(initial=0))
-        return np.abs(self._standardized) > reach
+
+            def height(block: Self, _: Integers) -> Floats:
+                sizes = np.abs(block.y * block.weight)[block._inside > 0]
+                return np.full(1, sizes.max(initial=0))
+
+            greatest = sum_in_blocks(self.problem, self.on_block(height), np.maximum)
+            reach = max(reach, ROUNDING * greatest[0])
+        flag = self.on_block(lambda block, _: block.distances > reach)
+        return rows_in_blocks(self.problem, flag, bool)
 
     def cautions(self) -> list[str]:
         n = self.problem.rows.total
@@ -230,11 +277,6 @@ class MMInference(Inference):
                 "which suggests a wrong model. Plot the residuals before trusting the fit."
             )
         return cautions
-
-
-def _inside(residuals: Floats, cutoff: Floats) -> Floats:
-    """1 - u**2 inside the cutoff, and zero beyond."""
-    return 1 - np.square(np.clip(residuals / cutoff, -1, 1))
 
 
 INFERENCE = MMInference

@@ -15,5 +15,6 @@ def mm_estimates(
     n_free: int,
     n_subsets: int,
     tuning: float,
+    least_scales: Floats | None,
     seed: int,
 ) -> tuple[Floats, Floats, Statuses, Floats, Floats, Statuses, bool]: ...

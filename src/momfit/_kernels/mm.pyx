@@ -18,8 +18,11 @@ from libc.string cimport memcpy, memset
 
 from .arrays cimport floats_of, new_array
 from .leverage cimport LeverageSearch
-from .robust_scale cimport inlier_scale, total_loss
-from .sample cimport Run, Ties, find_ties, longest_run, may_vary
+from .robust_scale cimport inlier_scale, median_size, total_loss
+from .sample cimport (
+    Run, Ties, find_ties, is_level, lattice_step, longest_run, may_be_counts, may_vary,
+    reach_of_silence,
+)
 from .solver cimport CONVERGED, NOT_FINITE, POOR_FIT, SUSPECT, UNIDENTIFIED, Problems, Solver
 from .subsets cimport KEPT, MOST_STARTS
 from .symmetry cimport Symmetries, align_one, symmetries_of
@@ -39,10 +42,16 @@ cdef enum:
     UNEVEN = 8  # the noise may depend on the signal
 
 
+cdef struct Grain:
+    double tie  # a value of y that so many rows share that it is left out of the scale, or NaN
+    double silence  # a tied row shows no noise if the curve comes this near to it
+    double step  # between the values that y can take, or zero
+
+
 cdef struct Outcome:
     double cost  # comparable between fits of one series, whatever their scales
     double scale
-    double tie  # the value of y that was left out of the scale, or NaN
+    Grain grain
     int notes
 
 
@@ -151,7 +160,7 @@ cdef class Search(LeverageSearch):
                     break
                 is_exchanged = True
         memcpy(theta, self.points, 8 * self.k)
-        outcome.scale, outcome.tie = scale, self.tie
+        outcome.scale = scale
         outcome.cost = scale * scale * exp(3 * self.score(0, self.tuning * scale) / self.n)
         outcome.notes = EXACT if scale <= self.floor else 0
         return status
@@ -164,8 +173,32 @@ cdef class Search(LeverageSearch):
         self.evaluate(&self.whole, 0)
         cdef double loss = total_loss(self.residuals, self.n, cutoff)
         for row in range(self.n):
-            self.residuals[row] = (self.y[row] - self.tie) * (1 if weight == NULL else weight[row])
+            self.residuals[row] = self.y[row] - outcome.grain.tie
+            self.residuals[row] *= 1 if weight == NULL else weight[row]
         return loss + 0.5 * self.n_free < total_loss(self.residuals, self.n, cutoff)
+
+    cdef int settle_around(self, Ties ties, double* theta, Outcome* outcome) except -1 nogil:
+        """A run of zeros would pass for noise of zero, and the signal for outliers.
+
+        Returns NOT_FINITE if a flat line through the ties is as good.
+        """
+        cdef Py_ssize_t row, n
+        cdef int status
+        self.draw_sample(ties.value)
+        n, outcome.grain.tie = self.n_sampled, ties.value
+        if n > self.n_free:
+            status = self.settle(ties.step, theta, outcome)
+            if status != NOT_FINITE and (ties.step or self.beats_flat_line(outcome)):
+                return status
+        if not 2 <= n <= 2 * self.n_free:
+            return NOT_FINITE
+        # So few rows show no noise. A curve within half of their height has reached them.
+        for row in range(n):
+            self.residuals[row] = self.y[self.rows[row]] - ties.value
+        cdef double height = median_size(self.residuals, n, self.scratch)
+        self.draw_sample(NAN)
+        status = self.settle(height / 6, theta, outcome)
+        return status if status != NOT_FINITE and self.beats_flat_line(outcome) else NOT_FINITE
 
     cdef int fit_all_rows(self, double* theta, Outcome* outcome) except -1 nogil:
         cdef Py_ssize_t place, lowest = 0
@@ -176,12 +209,12 @@ cdef class Search(LeverageSearch):
             if self.costs[place] < self.costs[lowest] or self.statuses[lowest] == NOT_FINITE:
                 lowest = place
         memcpy(theta, self.points + lowest * self.k, 8 * self.k)
-        outcome[0] = Outcome(self.costs[lowest], INFINITY, NAN, TOO_FEW)
+        outcome[0] = Outcome(self.costs[lowest], INFINITY, Grain(NAN, 0, 0), TOO_FEW)
         return self.statuses[lowest]
 
     cdef int fit(self, double* theta, Outcome* outcome) except -1 nogil:
         cdef int status = NOT_FINITE
-        outcome[0] = Outcome(NAN, NAN, NAN, 0)
+        outcome[0] = Outcome(NAN, NAN, Grain(NAN, 0, 0), 0)
         memcpy(theta, self.starts, 8 * self.k)
         if self.n < self.n_free + 3:
             return self.fit_all_rows(theta, outcome)
@@ -189,15 +222,13 @@ cdef class Search(LeverageSearch):
         cdef Ties ties = find_ties(
             self.sample.series.columns[self.squares.response], self.n_sampled, self.scratch
         )
-        if ties.value == ties.value:
-            # A run of zeros would pass for noise of zero, and the signal for outliers.
-            self.draw_sample(ties.value)
-            if self.n_sampled > self.n_free:
-                status = self.settle(ties.step, theta, outcome)
-            if status != NOT_FINITE and (ties.step or self.beats_flat_line(outcome)):
-                return self.review(status, outcome)
-            self.draw_sample(NAN)
-        status = self.settle(0, theta, outcome)
+        if ties.value == ties.value and not self.least_scale:
+            status = self.settle_around(ties, theta, outcome)
+            if status == NOT_FINITE:
+                self.draw_sample(NAN)
+        if status == NOT_FINITE:
+            status = self.settle(0, theta, outcome)
+            outcome.grain.tie = ties.value if self.least_scale else NAN
         return status if status == NOT_FINITE else self.review(status, outcome)
 
     cdef int review(self, int status, Outcome* outcome) except -1 nogil:
@@ -207,13 +238,16 @@ cdef class Search(LeverageSearch):
         cdef double* y = <double*>self.sample.series.columns[self.squares.response]
         cdef const double* weight = self.weight_of(&self.sample)
         cdef double* means = self.scratch + 5 * n + 1
-        cdef double spread = 0
+        cdef Grain* grain = &outcome.grain
+        cdef double unit, spread = 0
         self.evaluate(&self.sample, 0)
         for row in range(n):
             n_far += fabs(self.residuals[row]) > 3.5 * outcome.scale
         cdef Run run = longest_run(self.residuals, n, 3.5 * outcome.scale)
         if run.length >= 4 and run.chance < 1e-3:
             notes |= RUN
+        grain.step = lattice_step(y, self.residuals, n, 3.5 * outcome.scale, grain.tie)
+        grain.silence = reach_of_silence(y, n, grain.tie, grain.step)
         # Subtracting the residual from a wild y would leave no digits of the mean.
         memset(y, 0, 8 * n)
         self.squares.residuals(&self.sample, 0, means)
@@ -223,6 +257,12 @@ cdef class Search(LeverageSearch):
             means, self.residuals, n, outcome.scale, self.scratch
         ):
             notes |= UNEVEN
+        elif grain.step and is_level(weight, n):
+            unit = 1 if weight == NULL else weight[0]
+            if grain.tie == grain.tie or may_be_counts(
+                means, self.residuals, n, outcome.scale, unit, grain.step, self.n, self.scratch
+            ):
+                notes |= UNEVEN
         outcome.notes = notes
         if status != CONVERGED:
             return status
@@ -256,12 +296,12 @@ cdef class Search(LeverageSearch):
 def mm_estimates(
     Solver squares not None, Solver reweighted not None, Solver newton not None, rows,
     cnp.ndarray starts not None, cnp.ndarray seeds not None, lower, upper, symmetries,
-    Py_ssize_t n_free, Py_ssize_t n_subsets, double tuning, uint64_t seed,
+    Py_ssize_t n_free, Py_ssize_t n_subsets, double tuning, least_scales, uint64_t seed,
 ):
-    """Returns theta, the cost, status, scale, tie and notes, and whether all is plain.
+    """Returns theta, the cost, status, scale, grain and notes, and whether all is plain.
 
     `starts` and `seeds` are (count, any number, k). A seed is only a candidate for the search. The
-    first start also gives symmetric models their form.
+    first start also gives symmetric models their form. `least_scales` is (count,) or None.
     """
     cdef Problems batch
     squares.pose(&batch, rows, lower, upper, None)
@@ -281,12 +321,13 @@ def mm_estimates(
     search.reserve(rows.longest)
     cdef const double* all_starts = floats_of(starts, count * search.n_starts * k)
     cdef const double* all_seeds = floats_of(seeds, count * search.n_seeds * k)
+    cdef const double* least = NULL if least_scales is None else floats_of(least_scales, count)
     cdef Symmetries forms = symmetries_of(symmetries, k, squares.is_linear)
     cdef cnp.ndarray theta = new_array(cnp.NPY_FLOAT64, count, k)
     cdef cnp.ndarray status = new_array(cnp.NPY_INT8, count)
     cdef cnp.ndarray cost = new_array(cnp.NPY_FLOAT64, count)
     cdef cnp.ndarray scale = new_array(cnp.NPY_FLOAT64, count)
-    cdef cnp.ndarray tie = new_array(cnp.NPY_FLOAT64, count)
+    cdef cnp.ndarray grain = new_array(cnp.NPY_FLOAT64, count, 3)
     cdef cnp.ndarray notes = new_array(cnp.NPY_INT8, count)
     cdef int8_t* statuses = <int8_t*>cnp.PyArray_DATA(status)
     cdef double* point
@@ -298,6 +339,7 @@ def mm_estimates(
             search.load(&batch, index)
             search.starts = all_starts + index * search.n_starts * k
             search.seeds = all_seeds + index * search.n_seeds * k
+            search.least_scale = 0 if least == NULL else least[index]
             statuses[index] = search.fit(point, &outcome)
             align_one(
                 &forms, point, search.starts, search.whole.lower.data, search.whole.upper.data,
@@ -305,7 +347,7 @@ def mm_estimates(
             )
             (<double*>cnp.PyArray_DATA(cost))[index] = outcome.cost
             (<double*>cnp.PyArray_DATA(scale))[index] = outcome.scale
-            (<double*>cnp.PyArray_DATA(tie))[index] = outcome.tie
+            (<Grain*>cnp.PyArray_DATA(grain))[index] = outcome.grain
             (<int8_t*>cnp.PyArray_DATA(notes))[index] = outcome.notes
             is_plain &= statuses[index] == CONVERGED and outcome.notes == 0
-    return theta, cost, status, scale, tie, notes, is_plain
+    return theta, cost, status, scale, grain, notes, is_plain

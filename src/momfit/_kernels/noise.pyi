@@ -1,16 +1,17 @@
 from momfit._kernels.rows import Rows
-from momfit._typing import Floats
+from momfit._typing import Flags, Floats
 
 class Shapes:
     def __init__(
         self,
         rows: Rows,
         jacobian: Floats,
-        ties: Floats,
+        silences: Flags,
+        steps: Floats,
         floors: Floats,
         response: int,
         weight: int,
         seed: int,
     ) -> None: ...
-    def best(self) -> tuple[Floats, Floats, Floats]: ...
-    def excess(self, assumed: Floats) -> Floats: ...
+    def best(self) -> tuple[Floats, Floats, Floats, Floats]: ...
+    def mixtures(self, fit_sds: Floats) -> Floats: ...

@@ -1,9 +1,9 @@
 """A sample of a series' rows in order of x, and what it shows: ties, runs and uneven noise."""
 
-from libc.math cimport INFINITY, NAN, fabs
+from libc.math cimport INFINITY, NAN, fabs, log, remainder, rint
 from libc.stdint cimport int64_t, uint64_t
 
-from .order cimport sort_order
+from .order cimport median_of, sort_order
 from .random cimport next_below
 
 
@@ -83,6 +83,76 @@ cdef Run longest_run(const double* residuals, Py_ssize_t n, double reach) noexce
     for row in range(longest):
         chance *= <double>(far - row) / (n - row)
     return Run(longest, chance)
+
+
+cdef double lattice_step(
+    const double* y, const double* residuals, Py_ssize_t n, double reach, double tie
+) noexcept nogil:
+    """The longest step that joins every y within `reach` of the curve, or zero. It is 1 for counts.
+
+    The value `tie` joins them if it can, since it may as well be a code for a missing one.
+    """
+    cdef double gap, anchor = NAN, widest = 0, step = 0
+    cdef Py_ssize_t row
+    for row in range(n):
+        if fabs(residuals[row]) < reach:
+            anchor = anchor if anchor == anchor else y[row]
+            gap = fabs(y[row] - anchor)
+            widest = max(widest, gap)
+            step = common_step(step, gap, widest)
+            if widest and not step:
+                return 0
+    gap = fabs(tie - anchor)
+    return (common_step(step, gap, max(widest, gap)) if gap > 0 else 0) or step
+
+
+cdef double common_step(double step, double gap, double widest) noexcept nogil:
+    """By Euclid. Zero if it takes a million to span `widest`, where rounding could feign one."""
+    if 0 < step < 1e-6 * widest:
+        return 0
+    while gap > 1e-9 * widest:
+        step, gap = gap, fabs(remainder(step, gap))
+    # Euclid's steps compound the rounding.
+    return widest / rint(widest / step) if step > 1e-6 * widest else 0
+
+
+cdef double reach_of_silence(const double* y, Py_ssize_t n, double tie, double step) noexcept nogil:
+    """How near to `tie` the curve must come for a row with that y to show no noise.
+
+    Among counts, a zero shows noise unless the mean is a small part of one. Any other count does.
+    """
+    cdef bint has_next = False, has_previous = False
+    cdef Py_ssize_t row
+    for row in range(n):
+        has_next |= fabs(y[row] - tie - step) < 0.1 * step
+        has_previous |= fabs(y[row] - tie + step) < 0.1 * step
+    return 0 if has_next and has_previous else 0.2 * step if has_next or has_previous else INFINITY
+
+
+cdef bint may_be_counts(
+    const double* means, const double* residuals, Py_ssize_t n, double scale, double weight,
+    double step, Py_ssize_t n_rows, double* scratch,
+) noexcept nogil:
+    """Whether the variance could rise, or fall, by `step` for each unit of the mean.
+
+    Few loud rows show no trend, so here the burden of proof is on constant noise. A mild trend
+    matters only if `n_rows` are enough for the skew of counts to bias the bisquare.
+    """
+    cdef double variance, square, loudest, cost, sd = scale / weight
+    cdef Py_ssize_t row, sign
+    for row in range(n):
+        scratch[row] = means[row]
+    cdef double middle = median_of(scratch, n)
+    for sign in range(-1, 2, 2):
+        cost = loudest = 0
+        for row in range(n):
+            variance = max(1 + sign * (step / sd) * ((means[row] - middle) / sd), 0.3)
+            square = (residuals[row] / scale) ** 2
+            cost += log(variance) + min(square / variance, 9) - min(square, 9)
+            loudest = max(loudest, variance)
+        if (loudest > 1.5 or n_rows > 10 * (sd / step) ** 2) and cost < 4 * log(loudest) + 2:
+            return True
+    return False
 
 
 cdef bint may_vary(

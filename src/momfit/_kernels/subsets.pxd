@@ -18,7 +18,8 @@ cdef class SubsetSearch:
     cdef uint64_t seed
     cdef double tie, s_scale
     cdef double floor  # a scale this small is the rounding of arithmetic
-    cdef double coarseness  # rounded data cannot show a scale below this
+    cdef double least_scale  # that the caller allows
+    cdef double coarseness  # that, or the least that rounded data can show
     cdef cnp.ndarray memory
     cdef Problems whole, sample, subsets  # they share `points`, and the cutoffs
     cdef Solution solution

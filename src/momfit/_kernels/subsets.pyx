@@ -200,6 +200,7 @@ cdef class SubsetSearch:
         self.coarseness = 0.6 * step
         if step and weights != NULL:
             self.coarseness *= median_size(weights, self.n_sampled, self.scratch)
+        self.coarseness = self.least_scale or self.coarseness
         self.floor = 1e-14 * median_size(self.residuals, self.n_sampled, self.scratch)
         if not self.floor > 0:
             self.floor = 1e-100  # y is all zeros, and has no units
