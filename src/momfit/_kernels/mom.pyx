@@ -81,9 +81,11 @@ cdef class GroupFits(Groups):
                     self.whiten_centre()
             return self.verdict(status)
 
+        # An odd stride does not alias with pairs of replicates.
         thinning = self.partition.length // (self.g * max(ROUGH_ROWS, 16 * self.k)) + 1
         thinning = 1 if thinning <= 2 else min(thinning, 63) | 1
         status = self.debiased(thinning)
+        # The steps bend enough to matter once the noise is about a quarter of the signal.
         if (status == CONVERGED or status == SUSPECT) and self.is_curved and self.is_noisy(5):
             self.step_from_pooled()
         return self.verdict(status)
@@ -119,7 +121,7 @@ cdef class GroupFits(Groups):
         cdef int status
         self.soundest_move, self.is_curved = INFINITY, False
         memcpy(self.centre, self.start, 8 * self.k)
-        cdef bint has_closed_in = self.step_on_sample(thinning) and self.step_boldly(1, 1)
+        cdef bint has_closed_in = self.step_on_sample(thinning) and self.step_boldly(1, False)
         if has_closed_in and not self.is_noisy(1):
             return CONVERGED
         # The typical group may be blind to a peak that the steps have lost.
@@ -259,19 +261,16 @@ cdef class GroupFits(Groups):
         """The first steps need only some rows of long groups, or one pack of short ones."""
         cdef Py_ssize_t g = self.g
         if thinning > 1:
-            return self.step_boldly(thinning, thinning)
+            return self.step_boldly(thinning, True)
         if g < 2 * LANES or self.partition.scheme in (CONTIGUOUS, LABELLED):
             return True
         self.g = self.groups.series.count = LANES
-        cdef bint is_near = self.step_boldly(1, 3)
+        cdef bint is_near = self.step_boldly(1, True)
         self.g = self.groups.series.count = g
         return is_near
 
-    cdef int step_boldly(self, Py_ssize_t thinning, Py_ssize_t saving) except -1 nogil:
-        """Whether the steps close in quickly. They give up at the first sign of trouble.
-
-        `saving` is how many times cheaper they are than steps on all the rows.
-        """
+    cdef int step_boldly(self, Py_ssize_t thinning, bint is_sample) except -1 nogil:
+        """Whether the steps close in quickly. They give up at the first sign of trouble."""
         cdef Py_ssize_t step
         cdef double move, last_move = INFINITY, last_cost = INFINITY
         self.free_bounds()
@@ -280,8 +279,8 @@ cdef class GroupFits(Groups):
             if not self.vote_by_steps() or self.hold_bounds():
                 return False
             move = self.measure_move()
-            # The thinner the sample, the cheaper one more step on it.
-            if saving > 1 and move * saving <= 1000 * NEAR:
+            # What is left after a move of 30 standard errors, two full steps can mend.
+            if is_sample and move * thinning <= 1000 * NEAR:
                 return True
             # The next move would be about as much shorter again.
             if step and move <= NEAR and move * move <= STILL * max(move, last_move):
