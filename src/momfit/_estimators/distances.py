@@ -80,7 +80,8 @@ def fit_huber(problem: Problem, start: Floats, tolerance: float = 1e-8) -> Estim
     scale = scale_about(part, theta, rounding)
     step = last_miss = np.full(count, np.nan)
     for turn in range(_MOST_ROUNDS):
-        near = drawn_in(part, theta[at], scale)
+        if turn % 4 == 0:
+            near = drawn_in(part, theta[at], scale)
         theta[at], ending = _descend(solver, near, theta[at], HUBER_CORNER * scale[:, None])
         if np.count_nonzero(ending):
             ending = _after(status[at], ending)
@@ -98,7 +99,7 @@ def fit_huber(problem: Problem, start: Floats, tolerance: float = 1e-8) -> Estim
         if n_moving < len(at):
             at, rounding, scale = at[is_moving], rounding[is_moving], scale[is_moving]
             step, last_miss = step[is_moving], last_miss[is_moving]
-            part = problem.take(at)
+            part, near = problem.take(at), near.take(is_moving.nonzero()[0])
     # That is not what was minimised, so a failure must be ahead by more than chance to be better.
     cost = _as_squares(problem, theta) * np.where(
         status, 1 + 4 * problem.n_free / problem.lengths, 1

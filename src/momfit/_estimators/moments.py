@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from momfit._kernels.algebra import cross_products, transform
+from momfit._kernels.algebra import cross_products, last_columns, transform
 from momfit._kernels.likelihood import solve_multipliers
 from momfit._solvers.descent import Local, inverse_root, pseudo_inverse
 from momfit._solvers.pieces import sum_in_blocks
@@ -49,9 +49,7 @@ class Moments:
         return len(self.problem.rows.columns) - self.problem.engine.n_columns
 
     def instruments(self) -> Floats:
-        problem, engine = self.problem, self.problem.engine
-        columns = [problem.column(engine.n_columns + i) for i in range(self.n_instruments)]
-        return problem.over_sigma(np.array(columns))
+        return self.problem.over_sigma(last_columns(self.problem.rows, self.n_instruments))
 
     def terms(self, theta: Floats) -> Terms:
         system = slopes_and_residuals(self.problem, theta, self.is_used)

@@ -8,6 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from .arrays cimport floats_of, integers_of, new_array
+from .rows cimport Rows, column_of
 from .tasks cimport note_work
 
 cnp.import_array()
@@ -23,6 +24,20 @@ cdef cnp.ndarray lengths_of(cnp.ndarray lengths, cnp.ndarray columns):
     if left:
         raise ValueError("The lengths of the series do not add up to that of the columns.")
     return lengths
+
+
+def last_columns(Rows rows not None, Py_ssize_t q):
+    """A copy of so many columns, as (q, total)."""
+    if not 0 <= q <= rows.series.n_columns:
+        raise ValueError("The rows have fewer columns.")
+    result = new_array(cnp.NPY_FLOAT64, q, rows.total)
+    cdef double* out = floats_of(result, 0)
+    cdef Py_ssize_t column, index
+    for column in range(rows.series.n_columns - q, rows.series.n_columns):
+        for index in range(rows.count):
+            memcpy(out, column_of(&rows.series, column, index), 8 * rows.series.spans[index].length)
+            out += rows.series.spans[index].length
+    return result
 
 
 def cross_products(

@@ -15,7 +15,7 @@ modules = [
   'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'queue', 'gauss_newton',
   'callback', 'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
   'search', 'heats', 'waves', 'moves',
-  'algebra', 'errors', 'signs', 'likelihood', 'robust_scale', 'sample', 'shapes', 'noise', 'subsets', 'leverage', 'mm',
+  'algebra', 'descent', 'errors', 'signs', 'likelihood', 'robust_scale', 'sample', 'shapes', 'noise', 'subsets', 'leverage', 'mm',
 ]
 foreach name : modules
   py.extension_module(
