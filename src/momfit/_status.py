@@ -60,8 +60,8 @@ REMEDIES = {
         "Use fewer groups, or ones that span the range of x, or method='mm'."
     ),
     Status.NOT_FINITE: (
-        "the model or its gradient is not finite at any start tried. Look for rows outside its "
-        "domain, such as the logarithm of a negative x. If x is far from 0, as years are, "
-        "subtract an origin from it."
+        "the model or its gradient is not finite, or beyond the range of float64, wherever it "
+        "might fit. If x is far from 0, as years are, subtract an origin from it. Else look for "
+        "rows outside the model's domain, such as the logarithm of a negative x."
     ),
 }

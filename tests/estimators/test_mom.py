@@ -221,3 +221,8 @@ def test_groups_that_cannot_fit_a_narrow_peak_are_made_larger_unless_they_were_a
     assert len(r.group_params) == r.groups.max() + 1 < 24
     with pytest.raises(momfit.FitError, match="Use fewer groups"):
         momfit.fit(PEAK.formula, x, y, method=MOM(groups=24))
+    wide = PEAK.function(x, 10, 40, 15, 1) + np.random.default_rng(1).normal(0, 0.3, 400)
+    fits = momfit.fit_many(PEAK.formula, x, [y, wide], method="mom")
+    null = dict(zip(r.names[:2], truth, strict=False))
+    alone = [fit.test(null).pvalue for fit in (r, momfit.fit(PEAK.formula, x, wide, method="mom"))]
+    np.testing.assert_allclose(fits.test(null).pvalue, alone)

@@ -202,8 +202,7 @@ class MOM(Method):
                 is_found = np.isin(fewer.status, OPTIMA)
                 is_found &= ~_is_far_worse(part, fewer.theta, robust[at])
                 fewer.status[:] = Status.CONVERGED
-                if problem.rows.count == 1 and is_found[0]:
-                    estimate.details = fewer.details
+                fewer.details["n_groups"] = np.full(len(at), count)  # 0 elsewhere: by the rule
                 estimate.put(astray[at[is_found]], fewer.take(is_found))
                 at = at[~is_found]
 

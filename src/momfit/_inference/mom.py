@@ -44,7 +44,7 @@ class MOMInference(HeavyTailedNoise):
         votes: Floats = self.estimate.details["group_params"]
         counts = self.estimate.details.get("n_groups")
         if counts is not None and self.method.groups is None and len(counts) == 1:
-            return votes[:, : counts[0]]
+            return votes[:, : counts[0] or None]
         return votes
 
     @lazy
@@ -234,9 +234,13 @@ class MOMInference(HeavyTailedNoise):
         for count in np.unique(counts[self.has_estimate]).tolist():
             at = np.flatnonzero(self.has_estimate & (counts == count))
             estimate = self.estimate.take(at)
-            estimate.details["group_params"] = self.group_params[at, :count]
-            part = type(self)(self.problem.take(at), self.method.with_groups(count), estimate)
-            whitened[at, :count] = part._whitened(indices, values[at])
+            problem = self.problem.take(at)
+            method = self.method.with_groups(count) if count else self.method
+            width = method.split(problem).most_groups
+            estimate.details["group_params"] = self.group_params[at, :width]
+            del estimate.details["n_groups"]
+            part = type(self)(problem, method, estimate)
+            whitened[at, :width] = part._whitened(indices, values[at])
         return whitened
 
     def _along(self, deviations: Floats, axes: Floats, point: Floats, indices: list[int]) -> Floats:

@@ -140,8 +140,9 @@ def read_values(
     values = _table([_read(value, argument, names[i], shape) for i, value in given.items()])
     if not given or not np.isfinite(values).all():
         raise ValueError(f"{argument} is {brief(mapping)}. Give a parameter a finite value.")
-    count = math.prod(shape or ())
-    return list(given), np.broadcast_to(values, (count, len(given)))
+    if values.ndim == 1:
+        values = values[None].repeat(math.prod(shape or ()), axis=0)
+    return list(given), values
 
 
 def _start_values(

@@ -6,6 +6,7 @@ from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from .arrays cimport data_of, floats_of, integers_of, new_array
+from .order cimport bucket_of
 from .rows cimport Rows, column_of
 from .solver cimport CONVERGED, ON_BOUND, POOR_FIT, Solver, Values, row_of, values_of
 
@@ -121,7 +122,7 @@ cdef Pattern pattern_of(
     """
     cdef double[BINS] totals, counts
     cdef Py_ssize_t row, place, used = 0, bins = min(BINS, n // 2)
-    cdef double value, position, between = 0, squares = 0, size = 0
+    cdef double value, between = 0, squares = 0, size = 0
     if bins < 2:
         return Pattern(True, INFINITY, 0)
     cdef double low = x[0], high = x[0]
@@ -135,8 +136,7 @@ cdef Pattern pattern_of(
     memset(counts, 0, sizeof(counts))
     for row in range(n):
         value = min(max(residuals[row], -limit), limit)
-        position = (x[row] - low) * scale
-        place = <Py_ssize_t>position if 0 <= position < bins else 0
+        place = bucket_of((x[row] - low) * scale, bins)
         totals[place] += value
         counts[place] += 1
         squares += value * value

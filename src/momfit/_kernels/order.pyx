@@ -180,10 +180,6 @@ cdef inline void insertion_sort(const double* keys, Py_ssize_t n, int64_t* order
         order[place] = row
 
 
-cdef inline Py_ssize_t bucket_of(double position, Py_ssize_t n) noexcept nogil:
-    return <Py_ssize_t>position if 0 <= position < n else 0
-
-
 cdef void sort_order(
     const double* keys, Py_ssize_t n, int64_t* order, int64_t* scratch
 ) noexcept nogil:

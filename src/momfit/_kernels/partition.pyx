@@ -12,7 +12,7 @@ from libc.string cimport memset
 
 from .arrays cimport carve, new_array
 from .machine cimport LANES
-from .order cimport sort_order
+from .order cimport bucket_of, sort_order
 from .random cimport next_below, skip_ahead
 from .rows cimport Rows, Span, column_of
 
@@ -212,13 +212,13 @@ cdef class Partition:
         cdef Py_ssize_t row, group, g = self.n_groups
         memset(self.spans, 0, g * sizeof(Span))
         for row in range(self.length):
-            self.spans[label_of(labels[row], g)].length += 1
+            self.spans[bucket_of(labels[row], g)].length += 1
         for group in range(1, g):
             self.spans[group].first = self.spans[group - 1].first + self.spans[group - 1].length
         for group in range(g):
             self.spans[group].length = 0
         for row in range(self.length):
-            group = label_of(labels[row], g)
+            group = bucket_of(labels[row], g)
             self.sources[self.spans[group].first + self.spans[group].length] = <uint32_t>row
             self.spans[group].length += 1
 
@@ -285,7 +285,3 @@ cdef class Partition:
             for row in range(self.spans[group].length):
                 target[self.sources[self.spans[group].first + row]] = group
         return labels[:self.length if self.n_groups else 0]
-
-
-cdef inline Py_ssize_t label_of(double label, Py_ssize_t g) noexcept nogil:
-    return <Py_ssize_t>label if 0 <= label < g else 0

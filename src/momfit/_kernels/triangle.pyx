@@ -8,6 +8,7 @@ from libc.math cimport INFINITY, copysign, fabs, hypot, sqrt
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
+from .algebra cimport dot
 from .arrays cimport carve
 
 
@@ -19,17 +20,6 @@ cdef void place_factor(Factor* factor, Py_ssize_t k, double* memory) noexcept no
     factor.norms = carve(&memory, m)
     factor.kept = <Py_ssize_t*>carve(&memory, m)
     factor.identified = <uint8_t*>memory
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef double[4] parts = [0, 0, 0, 0]
-    cdef Py_ssize_t row, part
-    for row in range(0, n - 3, 4):
-        for part in range(4):
-            parts[part] += a[row + part] * b[row + part]
-    for row in range(n - n % 4, n):
-        parts[0] += a[row] * b[row]
-    return (parts[0] + parts[1]) + (parts[2] + parts[3])
 
 
 cdef void absorb(double* triangle, Py_ssize_t m, double** block, Py_ssize_t rows) noexcept nogil:

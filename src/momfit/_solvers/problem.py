@@ -62,7 +62,7 @@ class Problem(HoldsArrays):
 
     def holding(self, indices: list[int], values: Floats) -> "Problem":
         """The same problem with some parameters fixed, at (count, len(indices)) values."""
-        lower, upper = (bounds.copy() for bounds in self.bounds())
+        lower, upper = self.bounds()
         start = np.broadcast_to(self.start, lower.shape).copy()
         newly_fixed = int((lower[:1, indices] < upper[:1, indices]).sum())
         start[:, indices] = lower[:, indices] = upper[:, indices] = values
@@ -95,12 +95,11 @@ class Problem(HoldsArrays):
         return replace(self, engine=engine, rows=rows)
 
     def bounds(self) -> tuple[Floats, Floats]:
-        """Read-only (count, k) bounds, infinite where there are none."""
-        shape = self.rows.count, self.engine.model.k
-        return (
-            np.broadcast_to(-np.inf if self.lower is None else self.lower, shape),
-            np.broadcast_to(np.inf if self.upper is None else self.upper, shape),
-        )
+        """New (count, k) bounds, infinite where there are none."""
+        lower, upper = np.empty((2, self.rows.count, self.engine.model.k))
+        lower[:] = -np.inf if self.lower is None else self.lower
+        upper[:] = np.inf if self.upper is None else self.upper
+        return lower, upper
 
     def on_bound(self, theta: Floats) -> Flags:
         """Which of the (count, k) parameters are fixed or on a bound."""
