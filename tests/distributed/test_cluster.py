@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import momfit
 
-MEMORY_LIMIT = 200e6
+MEMORY_LIMIT = 260e6  # of which the libraries alone take up to 160e6
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +21,10 @@ def client():
     keep_memory = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
     # On a busy machine, a restarted worker may need more than the 15 seconds that it is allowed.
     patience = {"distributed.deploy.lost-worker-timeout": "10m"}
+    # A worker that is short of memory should fail the test, and not wait for ever.
+    no_pause = {"distributed.worker.memory.pause": False}
     with (
-        dask.config.set(keep_memory | patience),
+        dask.config.set(keep_memory | patience | no_pause),
         LocalCluster(
             n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1",
             memory_limit=MEMORY_LIMIT, dashboard_address=None,
@@ -46,7 +48,7 @@ def test_fit_many_equals_the_result_in_memory(client):
 
 
 def test_mom_on_more_than_the_workers_hold_survives_a_restart(client):
-    n, size = 20_000_000, 250_000
+    n, size = 25_000_000, 250_000
 
     def partition(block_id):
         """Sorted by x, so that it sees a sliver of the curve. Every fourth has an outlier."""
@@ -80,7 +82,7 @@ def test_mom_on_more_than_the_workers_hold_survives_a_restart(client):
 
     assert len(before.keys() & client.nthreads().keys()) == 1
     assert result.nobs == n
-    assert result.summary().endswith("Outliers: 20")
+    assert result.summary().endswith("Outliers: 25")
     errors = np.sqrt(np.diag(result.cov))
     assert (errors < 1e-3).all()
     assert (np.abs(result.theta - [4, 0.7, 1]) < 5 * errors).all()
