@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from momfit._inputs import as_numbers, brief
-from momfit._typing import Flags, Floats, Integers
+from momfit._solvers.quantiles import sorted_quantiles
+from momfit._typing import Flags, Floats
 
 __all__ = ["boxplot", "three_sigma"]
 
@@ -40,10 +41,8 @@ def boxplot(values: ArrayLike, *, whisker: float = 1.5) -> Flags:
     if length.ndim or not 0 <= length < np.inf:
         raise ValueError(f"whisker must be a finite number, 0 or more; got {brief(whisker)}.")
     series = _as_series(values)
-    if not series.size:
-        return np.zeros(series.shape, bool)
     ordered = np.sort(series, axis=-1)
-    low, high = _quantile(ordered, 0.25), _quantile(ordered, 0.75)
+    low, high = sorted_quantiles(ordered, 0.25), sorted_quantiles(ordered, 0.75)
     reach = length * (high - low)
     return (series < low - reach) | (series > high + reach)
 
@@ -73,7 +72,7 @@ def three_sigma(values: ArrayLike) -> Flags:
     # Scaling by a power of two is exact, and keeps the squares in range whatever the units.
     largest = np.nanmax(np.abs(series), axis=-1, keepdims=True, initial=0.0)
     series = np.ldexp(series, -np.frexp(largest)[1])
-    count = _count(series)
+    count = np.count_nonzero(series == series, axis=-1, keepdims=True)
     mean = np.nansum(series, axis=-1, keepdims=True) / np.maximum(count, 1)
     squares = (series - mean) ** 2
     variance = np.nansum(squares, axis=-1, keepdims=True) / np.maximum(count - 1, 1)
@@ -89,19 +88,3 @@ def _as_series(values: ArrayLike) -> Floats:
         position = ", ".join(map(str, np.argwhere(infinite)[0]))
         raise ValueError(f"values[{position}] is infinite. Replace it with NaN to leave it out.")
     return series
-
-
-def _count(series: Floats) -> Integers:
-    count: Integers = np.sum(~np.isnan(series), axis=-1, keepdims=True)
-    return count
-
-
-def _quantile(ordered: Floats, level: float) -> Floats:
-    """Interpolate in sorted series that end in their missing values.
-
-    `numpy.nanquantile` would loop over the series in Python, and warn about the empty ones.
-    """
-    position = level * np.maximum(_count(ordered) - 1, 0)
-    below = np.take_along_axis(ordered, np.floor(position).astype(np.intp), axis=-1)
-    above = np.take_along_axis(ordered, np.ceil(position).astype(np.intp), axis=-1)
-    return below + (position % 1) * (above - below)

@@ -16,7 +16,7 @@ from momfit._inference.mom import MOMInference
 from momfit._inputs.labels import order_by
 from momfit._kernels.partition import Partition
 from momfit._kernels.rows import rectangular
-from momfit._models.model import tangent_plane
+from momfit._models.model import linear_model
 from momfit._solvers.compiled import compiled_engine
 from momfit._solvers.problem import Problem
 from momfit._typing import Floats, Integers
@@ -85,10 +85,9 @@ class Sums:
         g, m, _ = self.triangles.shape
         with np.errstate(all="ignore"):
             y = self.triangles[:, :, -1] + np.einsum("gri,gi->gr", self.slopes, points)
-        slopes, labels = np.moveaxis(self.slopes, 2, 0), np.repeat(np.arange(float(g)), m)
-        columns = [slopes[0], np.zeros(g * m), *slopes, y, labels]
+        columns = [*np.moveaxis(self.slopes, 2, 0), y, np.repeat(np.arange(float(g)), m)]
         rows = rectangular(tuple([np.ascontiguousarray(c).ravel() for c in columns]), 1, g * m)
-        return replace(like, engine=compiled_engine(tangent_plane(m - 1), False, False), rows=rows)
+        return replace(like, engine=compiled_engine(linear_model(m - 1), False, False), rows=rows)
 
 
 def linearize(reader: Reader, index: int, arrays: list[Any], request: Request) -> Sums:

@@ -25,7 +25,7 @@ from momfit._estimators.mom_groups import groups_of
 from momfit._expressions import constant, gradient, parameter, substitute
 from momfit._kernels.rows import end_to_end
 from momfit._models.losses import HUBER, LIKELIHOODS, ROUNDED_ABSOLUTE, SQUARED, Loss
-from momfit._models.model import GraphModel, tangent_plane
+from momfit._models.model import GraphModel, linear_model
 from momfit._solvers.compiled import CompiledEngine, compiled_engine
 from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
@@ -144,5 +144,5 @@ def _stored_tangent(problem: Problem, theta: Floats) -> Problem:
     weight = [engine.weight] if engine.weight >= 0 else []
     kept = [engine.response, *weight, *range(engine.n_columns, len(rows.columns))]
     columns = [problem.column(0), values, *slopes, *map(problem.column, kept)]
-    plane = compiled_engine(tangent_plane(len(slopes)), bool(weight), False)
+    plane = compiled_engine(linear_model(len(slopes), has_offset=True), bool(weight), False)
     return replace(problem, engine=plane, rows=end_to_end(columns, problem.lengths))

@@ -1,6 +1,7 @@
 """A curve with named parameters: a graph where we have one, else a Python function."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,9 +87,13 @@ def graph_model(
 
 
 @lru_cache(maxsize=64)
-def tangent_plane(k: int) -> GraphModel:
-    """Any model, linearised. Its first column only orders the rows."""
-    node = sum((parameter(i) * column(2 + i) for i in range(k)), column(1))
-    slopes = tuple([f"slope{i}" for i in range(k)])
-    names = tuple([f"theta{i}" for i in range(k)])
-    return graph_model(node, "tangent plane", names, ("order", "offset", *slopes))
+def linear_model(k: int, has_offset: bool = False) -> GraphModel:
+    """The sum of k columns of slopes, each times its parameter: any model, linearised.
+
+    An offset is the second column. The first then only orders the rows.
+    """
+    leading = ("order", "offset") * has_offset
+    terms = [parameter(i) * column(len(leading) + i) for i in range(k)]
+    node = reduce(add, [column(1), *terms] if has_offset else terms)
+    slopes, names = (tuple([f"{word}{i}" for i in range(k)]) for word in ("slope", "theta"))
+    return graph_model(node, "linear", names, leading + slopes)

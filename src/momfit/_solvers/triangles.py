@@ -4,14 +4,11 @@ Since R'R = J'J, its k rows pose the same linear problem. Two triangles merge by
 factorised again, so a long series needs no array by row.
 """
 
-from functools import lru_cache
-
 import numpy as np
 
-from momfit._expressions import column, parameter
 from momfit._kernels.rows import rectangular
 from momfit._kernels.solver import Linear
-from momfit._models.model import GraphModel, graph_model
+from momfit._models.model import linear_model
 from momfit._solvers.compiled import compiled_engine
 from momfit._solvers.pieces import Work, sum_in_blocks
 from momfit._solvers.problem import Problem
@@ -42,10 +39,3 @@ def linearized(triangles: Floats, is_held: Flags) -> Linear:
     room = np.where(is_held, 0, np.inf)
     solver = compiled_engine(linear_model(k), False, False).solver()
     return solver.linearize(rectangular(columns, count, k), np.zeros(k), -room, room, inverse=True)
-
-
-@lru_cache(maxsize=64)
-def linear_model(k: int) -> GraphModel:
-    node = sum((parameter(i) * column(i) for i in range(1, k)), parameter(0) * column(0))
-    slopes, names = (tuple([f"{word}{i}" for i in range(k)]) for word in ("slope", "theta"))
-    return graph_model(node, "linear", names, slopes)
