@@ -59,6 +59,8 @@ COUNTED_PEAKS = (
     Model(gaussian, (150, 6, 0.7, 1), (0, 10)),
 )
 NARROW_PEAK = Model(gaussian, (200, 1, 0.15, 2), (0, 10))
+FAINT_PEAK = Model(gaussian, (4, 5, 1.2, 1), (0, 10))
+BARE_PEAK = Model(lambda x, *theta: gaussian(x, *theta, 0), (20, 5, 0.3), (0, 10))
 DECAYS = (
     Model(stretched, (400, 1, 0.9), (0.05, 15)),
     Model(lambda x, size, half: size * 2 ** (-x / half), (80, 1), (0, 20)),
@@ -94,6 +96,12 @@ def counts(rng, model, x):
 
 def proportional(rng, model, x):
     return x, model(x) * rng.normal(1, 0.1, x.shape), np.zeros(x.shape, bool)
+
+
+def overdispersed(rng, model, x):
+    """Counts whose means are off by 14% besides."""
+    y = rng.poisson(model(x) * rng.gamma(50, 1 / 50, x.shape))
+    return x, y.astype(float), np.zeros(x.shape, bool)
 
 
 def heavy_tails(rng, model, x):
@@ -206,31 +214,68 @@ def reliability(model, design, draw):
     return coverage, np.mean(flags)
 
 
+def narrow_peaks(rows, height, width, share):
+    """The shares of wrong fits, and of those that the good rows' own curve would have beaten.
+
+    There is no start. The outliers lie 8 to 40 sd to either side, and `width` is in rows.
+    """
+    rng, x = np.random.default_rng(3), np.linspace(0, 10, rows)
+    truth = np.tile([height, 0, width * 10 / rows, 3], (REPLICATIONS, 1))
+    truth[:, 1] = rng.uniform(2, 8, REPLICATIONS)
+    mean = gaussian(x, *truth.T[:, :, None])
+    is_bad = chosen(rng, mean.shape, share)
+    shifts = rng.choice([-1, 1], mean.shape) * rng.uniform(8, 40, mean.shape)
+    y = mean + rng.normal(size=mean.shape) + is_bad * shifts
+    mm = momfit.fit_many(gaussian, x, y, method="mm").predict(x)
+    oracle = momfit.fit_many(gaussian, x, np.where(is_bad, np.nan, y), method="nls", start=truth)
+    curves = np.stack([mm, oracle.predict(x)])
+    errors = np.sum(((curves - mean) * ~is_bad) ** 2, axis=2)
+    losses = np.minimum((curves - y) ** 2, 2.7**2).sum(axis=2)
+    is_wrong = ~(errors[0] < 40 + 2 * errors[1]) & oracle.converged
+    return is_wrong.mean(), np.mean(is_wrong & ~(losses[0] < losses[1]))
+
+
 def shown(ratio):
     if np.isnan(ratio):
         return "too few rows"
     return "fails" if ratio > 1e5 else f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
 
 
-def main():
+def print_precision():
     print(f"| case | NLS | MOM | MM | {' | '.join(SCIPY_LOSSES)} |\n|{' --- |' * 6}")
     for name, group in CASES.items():
         worst = np.max([compare(*setting) for setting in group], axis=0)
         print(f"| {name} | {' | '.join(map(shown, worst))} |", flush=True)
-    print(f"\n| clean data | coverage | rows flagged |\n|{' --- |' * 3}")
+
+
+def print_coverage():
+    print(f"| clean data | coverage | rows flagged |\n|{' --- |' * 3}")
     for name, group in {
         "T = 100": CASES["T = 100, clean"],
         "T = 24": settings(CURVES, grid(24), normal) + CASES["8 doses x 3, clean"],
         "Poisson counts, T = 100": CASES["Poisson peaks"] + CASES["decay counts that run to zero"],
-        "10% proportional noise, T = 100": CASES["10% proportional noise"],
-        "10% proportional noise, T = 24": settings(CURVES, grid(24), proportional),
         "Poisson counts, T = 24": settings((COUNTED_PEAKS[0], DECAYS[1]), grid(24), counts),
         "a Poisson peak of eight rows, T = 100": settings([NARROW_PEAK], grid(100), counts),
+        "a Poisson peak of four rows, T = 24": settings([BARE_PEAK], grid(24), counts),
+        "a peak of 4 counts on 1, T = 100": settings([FAINT_PEAK], grid(100), counts),
+        "a peak of 4 counts on 1, T = 1,000": settings([FAINT_PEAK], grid(1000), counts),
+        "overdispersed counts, T = 100": settings(DECAYS, grid(100), overdispersed),
+        "10% proportional noise, T = 100": CASES["10% proportional noise"],
+        "10% proportional noise, T = 24": settings(CURVES, grid(24), proportional),
     }.items():
         coverages, flagged = zip(*(reliability(*setting) for setting in group), strict=True)
         coverage = np.concatenate(coverages)
         print(f"| {name} | {coverage.min():.1%} to {coverage.max():.1%} | {max(flagged):.2%} |")
 
 
+def print_peaks():
+    print(f"| rows | height | width | outliers | wrong | missed |\n|{' --- |' * 6}")
+    for case in (100, 20, 1.5, 0.1), (100, 100, 1.5, 0.1), (100, 30, 3, 0.2), (300, 30, 2, 0.1):
+        wrong, missed = narrow_peaks(*case)
+        print("| {} | {} | {} | {:.0%} |".format(*case), f"{wrong:.1%} | {missed:.1%} |")
+
+
 if __name__ == "__main__":
-    main()
+    print_precision()
+    print_coverage()
+    print_peaks()

@@ -39,7 +39,9 @@ def relative_sd(shapes: Floats, means: Floats) -> Floats:
         np.maximum(sizes, 0, out=sizes)
         sizes += offset
         sizes /= 1 + offset
-        sizes **= power
+        # NumPy's power rounds differently with the shape of the batch.
+        np.sqrt(sizes, out=sizes, where=power == 0.5)
+    np.copyto(sizes, 1, where=power == 0)
     return sizes
 
 

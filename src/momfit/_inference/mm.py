@@ -218,10 +218,6 @@ class MMInference(Inference):
         return mixtures
 
     @lazy
-    def cov(self) -> Floats:
-        return self.cov_root @ self.cov_root.mT
-
-    @lazy
     def cov_root(self) -> Floats:
         root = self.linear.root
         plain = root * self._effective_scale[:, None, None]

@@ -287,7 +287,7 @@ cdef class Trials:
             cost = self.attempt(Shape(1, base, span, offset), 0, 0)
             cost = min(cost, self.attempt(Shape(0.5, base, span, offset), 0, 0))
             least = min(least, cost)
-            if cost > least + 4 + 0.7 * self.n:
+            if cost > least + min(4 + 0.7 * self.n, 25 + 0.02 * self.n):
                 return
             offset /= 10 ** (1.0 / self.per_decade)
 
