@@ -57,3 +57,10 @@ def test_least_squares_joins_in_only_where_the_start_is_in_doubt():
     starts = find_starts(problem_of("gaussian", y))
     np.testing.assert_allclose(starts[:, 0], [[5, 4, 0.6, 1]] * 2, rtol=0.05)
     assert starts[:, 1, 1] == pytest.approx([4, X[60:66].mean()], abs=0.05)
+
+
+def test_a_mirrored_minimum_does_not_pass_at_a_glance():
+    x, rng = np.linspace(0.1, 10, 24), np.random.default_rng(0)
+    curve = 8 - 5 * np.exp(-((x / 4) ** 2))
+    y = curve + 0.05 * rng.normal(size=(300, 24)) + 0.5 * (rng.random((300, 24)) < 0.08)
+    assert (momfit.fit_many("weibull", x, y, method="mm").params["shape"] > 0).all()

@@ -196,6 +196,16 @@ def test_curve_fit_does_not_stop_at_the_edge_of_the_range():
         momfit.curve_fit(lambda t, a, b: a * np.exp(b * t), YEARS, y, [1e85, -0.1])
 
 
+@pytest.mark.parametrize("method", ["nls", "mm"])
+@pytest.mark.parametrize("x", [0, 0.5])
+@pytest.mark.parametrize("formula", ["a*exp(b*x)", "a*exp(-x/t) + c"])
+def test_one_value_of_x_gives_the_mean(formula, x, method):
+    with pytest.warns(momfit.FitWarning, match="do not identify"):
+        result = momfit.fit(formula, np.full(60, x), 5 + NOISE, method=method)
+    assert np.isfinite(result.theta).all()
+    np.testing.assert_allclose(result.fitted, 5 + NOISE.mean(), rtol=0.01)
+
+
 def test_a_phase_is_wrapped_only_if_that_keeps_the_curve():
     y = np.sin(0.9 * YEARS + 1) + 0.01 * NOISE
     wrapped = momfit.fit("a*sin(w*x + p)", YEARS, y, method="nls")

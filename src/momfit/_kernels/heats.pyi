@@ -2,7 +2,7 @@ from typing import TypeVar
 
 from momfit._kernels.rows import Rows
 from momfit._kernels.solver import Solver
-from momfit._typing import Flags, Floats, Integers
+from momfit._typing import Flags, Floats, Integers, Statuses
 
 _Values = TypeVar("_Values", bound=Floats | None)
 
@@ -18,7 +18,7 @@ def solve_linear(
 def descend_each(
     solver: Solver, rows: Rows, theta: Floats, lower: Floats | None, upper: Floats | None,
     passes: int, setting: Floats | None = None,
-) -> tuple[Floats, Floats]: ...  # fmt: skip
+) -> tuple[Floats, Floats, Statuses]: ...  # fmt: skip
 def winners(theta: Floats, cost: Floats, heat: int) -> tuple[Floats, Floats, Integers]: ...
 def reaches(
     rows: Rows, y: Floats, residuals: Floats, number: int, k: int

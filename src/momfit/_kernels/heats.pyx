@@ -91,20 +91,20 @@ def solve_linear(Solver solver not None, Rows rows not None, theta, is_linear, l
 def descend_each(
     Solver solver not None, Rows rows not None, theta, lower, upper, passes, setting=None
 ):
-    """Theta and cost after a short descent from each candidate. `setting` is that of the loss."""
+    """Theta, cost and status after a short descent from each candidate. `setting` is the loss's."""
     cdef Py_ssize_t number = len(theta) // max(rows.count, 1)
     return solver.solve(
         repeat_rows(rows, number), theta, repeat_values(lower, number),
         repeat_values(upper, number), None if setting is None else setting.repeat(number), 1e-2,
         passes,
-    )[:2]
+    )[:3]
 
 
 def winners(cnp.ndarray theta not None, cnp.ndarray cost not None, Py_ssize_t heat):
     """Of each `heat` rows of theta: the one of least cost, that cost, and how many tie with it.
 
-    NaN counts as infinite. The costs of the winner and its ties are overwritten with NaN, so that a
-    second call finds the next minimum.
+    NaN counts as infinite, as does the cost of a row that is not finite. The costs of the winner
+    and its ties are overwritten with NaN, so that a second call finds the next minimum.
     """
     if heat < 1 or cnp.PyArray_NDIM(theta) != 2 or not cnp.PyArray_ISWRITEABLE(cost):
         raise ValueError("Heats need a size, a row for each runner, and costs to strike out.")
@@ -114,11 +114,13 @@ def winners(cnp.ndarray theta not None, cnp.ndarray cost not None, Py_ssize_t he
     cdef cnp.ndarray best = new_array(cnp.NPY_FLOAT64, count, k)
     cdef cnp.ndarray least = new_array(cnp.NPY_FLOAT64, count)
     cdef cnp.ndarray n_tied = new_array(cnp.NPY_INT64, count)
-    cdef Py_ssize_t index, runner, winner, ties
+    cdef Py_ssize_t index, runner, i, winner, ties
     cdef double lowest
     for index in range(count):
         winner, lowest, ties = index * heat, INFINITY, 0
         for runner in range(index * heat, (index + 1) * heat):
+            for i in range(runner * k, (runner + 1) * k):
+                costs[runner] += 0 * points[i]
             if costs[runner] < lowest:
                 winner, lowest = runner, costs[runner]
         for runner in range(index * heat, (index + 1) * heat):

@@ -240,6 +240,8 @@ cdef cnp.ndarray draw_anchors(Rows rows, Py_ssize_t response, signal, cnp.ndarra
                             # Ranks say nothing of this distance, so it is a share of the range.
                             low, high = ends[column * stride], ends[(width + column) * stride]
                             other = low if point - low > high - point else high
+                            if low == high:  # so that no rate is infinite
+                                other = point + (point or 1)
                             other = point + (other - point) * min(1.0, 0.03 + 2.0 * distance / n)
                         out[column * stride], out[(width + column) * stride] = point, other
     PyMem_Free(cumulative)

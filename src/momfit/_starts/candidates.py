@@ -148,4 +148,5 @@ def descend_roughly(
     solver: Solver, problem: Problem, theta: Floats, passes: int, setting: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """Theta and cost after a short descent from each of the series' equally many candidates."""
-    return descend_each(solver, problem.rows, theta, problem.lower, problem.upper, passes, setting)
+    lower, upper = problem.lower, problem.upper
+    return descend_each(solver, problem.rows, theta, lower, upper, passes, setting)[:2]

@@ -54,9 +54,9 @@ def effort_of(plan: Plan, level: int) -> Effort:
 
 @lru_cache(maxsize=256)
 def glancing_effort(plan: Plan) -> Effort:
-    """Less than a first round's, since what a glance misses is searched for afterwards."""
+    """Less than a first round's, but enough for rival minima to converge where there may be any."""
     first = effort_of(plan, 0)
-    return Effort(first.rows, first.draws // 2, 8, 3 + 2 * plan.n_nonlinear)
+    return Effort(first.rows, first.draws // 2, 8, 5 if plan.n_nonlinear < 2 else first.passes)
 
 
 def n_levels(plan: Plan) -> int:

@@ -36,7 +36,7 @@ def mark_overflowing(problem: Problem, theta: Floats, status: Statuses, is_plain
         return False
 
     def judge(part: Problem, index: Integers) -> Floats:
-        return 1.0 * _has_overflowed(part, theta[at[index]], status[at[index]])
+        return _has_overflowed(part, theta[at[index]], status[at[index]]).astype(np.float64)
 
     at = at[in_pieces(problem.take(at), judge) > 0]
     status[at] = Status.NOT_FINITE

@@ -1,5 +1,6 @@
 """What a search needs to know of a model, worked out once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,7 +13,7 @@ from momfit._solvers.problem import Problem
 from momfit._starts.opaque import write_blind_recipe
 from momfit._starts.recipe import Recipe, Role
 from momfit._starts.scales import write_recipe
-from momfit._typing import Flags
+from momfit._typing import Flags, Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Plan:
     is_blind: bool  # the model has no graph, and each evaluation is a Python call
     is_family: bool
     is_rugged: bool  # the cost may have so many minima that it means little when descents agree
+    twin: Callable[[Floats], Floats] | None  # the family's
     takes_medians: bool  # neighbours in the first input have much the same value on the curve
 
 
@@ -65,5 +67,6 @@ def _plan(
         is_blind=model is None,
         is_family=family is not None,
         is_rugged=family.has_rival_minima if family else has_kinks or n_nonlinear > 2,
+        twin=family.twin if family else None,
         takes_medians=n_variables == 1 and (recipe.wave_variable is None or model is None),
     )  # fmt: skip

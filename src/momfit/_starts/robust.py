@@ -12,7 +12,14 @@ from dataclasses import replace
 import numpy as np
 
 from momfit._expressions import Node, call
-from momfit._kernels.heats import find_doubtful, hold_nonlinear, most_followed, reaches, winners
+from momfit._kernels.heats import (
+    descend_each,
+    find_doubtful,
+    hold_nonlinear,
+    most_followed,
+    reaches,
+    winners,
+)
 from momfit._kernels.search import subset_rows
 from momfit._models.losses import Loss, RowTerms
 from momfit._solvers.problem import Problem
@@ -37,6 +44,7 @@ from momfit._starts.search import search_minimum
 from momfit._typing import Flags, Floats
 
 _POLISHED = 4
+_RIVAL = 2.5  # times the least cost
 # Normal errors have a mean loss of about 0.12, and each outlier has a loss of one.
 _DOUBTFUL_LOSS = 0.24
 
@@ -110,12 +118,24 @@ def _glance(wide: Problem, plan: Plan) -> tuple[Floats, list[int]]:
     narrow = sample(wide, effort.rows, plan.takes_medians)
     smooth, drawn = _drawn(wide, narrow, plan, effort, 0, None)
     theta = shortlist(solver, smooth, plan, drawn, effort.descents)
-    theta = winners(*descend_roughly(solver, smooth, theta, effort.passes), effort.descents)[0]
+    pool, cost, status = descend_each(
+        solver, smooth.rows, theta, wide.lower, wide.upper, effort.passes
+    )
+    theta, least, _ = winners(pool, cost, effort.descents)
+    twin = plan.twin
+    if plan.n_nonlinear > 1 and twin is None:
+        # So few rows cannot choose between two minima that are close. NaN leaves it to the search.
+        cost[status.nonzero()] = np.nan
+        theta[winners(pool, cost, effort.descents)[1] < _RIVAL * least] = np.nan
     y, residuals = smooth.over_sigma(response_of(smooth)), engine.residuals(narrow.rows, theta)
     # Twice the reach, since these rows are the medians of others, or have been fitted already.
     reach = 2 * reaches(narrow.rows, y, residuals, 1, k)[0]
     solver = engine.solver(_BOUNDED)
-    theta = solver.solve(wide.rows, theta, wide.lower, wide.upper, reach, 0.3, 12)[0]
+    if twin is None:
+        theta = solver.solve(wide.rows, theta, wide.lower, wide.upper, reach, 0.3, 12)[0]
+    else:
+        both = np.stack([theta, twin(theta)], axis=1).reshape(-1, k)
+        theta = winners(*descend_roughly(solver, wide, both, 40, reach), 2)[0]
     residuals = engine.residuals(wide.rows, theta)
     return theta, find_doubtful(wide.rows, residuals, engine.response, engine.weight, k)
 

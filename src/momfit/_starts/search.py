@@ -101,8 +101,8 @@ def _search(solver: Solver, problem: Problem, plan: Plan) -> Minima:
         return _descend(solver, problem, theta, _POLISHING_PASSES)
     wide = sample(problem, WIDE, plan.takes_medians)
     best, is_settled = _round(solver, problem, wide, plan, 0, response_of(wide), hints_of(problem))
-    if model.family is not None and model.family.twin is not None:
-        twin = _descend(solver, problem, model.family.twin(best.theta), _POLISHING_PASSES)
+    if plan.twin is not None:
+        twin = _descend(solver, problem, plan.twin(best.theta), _POLISHING_PASSES)
         best.improve(np.arange(len(twin.cost)), twin, 0.0)
         is_settled |= twin.status == _CONVERGED  # descents that are split between them disagree
     if plan.is_rugged:
