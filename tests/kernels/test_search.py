@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from momfit._kernels.heats import find_doubtful, most_followed, reaches
+from momfit import NLS
+from momfit._api.posing import pose
+from momfit._kernels.heats import find_doubtful, most_followed, reaches, solve_linear
 from momfit._kernels.rows import end_to_end
 from momfit._kernels.search import subset_rows, without_extremes, without_spikes
 from momfit._kernels.waves import draw_frequencies
@@ -89,3 +91,17 @@ def test_a_subset_has_a_row_from_each_part():
     for y, found in zip(SERIES, subsets, strict=True):
         places = len(y) * (chances.T + np.arange(3)) / 3
         np.testing.assert_array_equal(found, y[places.astype(int)])
+
+
+@pytest.mark.parametrize("number", [1, 300, 30_000])
+def test_linear_parameters_are_solved_within_bounds(number):
+    x, rates = np.linspace(0, 1, 5), np.linspace(-3, 3, number)
+    problem = pose(NLS(), "a*exp(b*x)", x, 1 + x, None, None, None, None, None, 0, 1, False)[0]
+    theta, cost = solve_linear(
+        problem.engine.solver(), problem.rows, np.column_stack([0 * rates + 0.5, rates]),
+        np.array([True, False]), np.array([0, -2.0]), np.array([2, 2.0]),
+    )  # fmt: skip
+    shapes = np.exp(np.outer(rates.clip(-2, 2), x))
+    amplitudes = (shapes @ (1 + x) / np.square(shapes).sum(axis=1)).clip(0, 2)
+    np.testing.assert_allclose(theta, np.column_stack([amplitudes, rates.clip(-2, 2)]), rtol=1e-9)
+    np.testing.assert_allclose(cost, np.square(1 + x - amplitudes[:, None] * shapes).sum(axis=1))

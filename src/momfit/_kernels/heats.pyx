@@ -73,19 +73,19 @@ def solve_linear(Solver solver not None, Rows rows not None, theta, is_linear, l
     linear = solver.linearize(rows, theta, low, high)
     cdef const double* starts = floats_of(theta, rows.count * solver.k)
     cdef const double* gains = floats_of(linear.gain, rows.count)
-    theta, cost = linear.step, linear.cost
-    cdef double* values = floats_of(theta, rows.count * solver.k)
+    solved, cost = linear.step, linear.cost
+    cdef double* values = floats_of(solved, rows.count * solver.k)
     cdef double* costs = floats_of(cost, rows.count)
     for i in range(rows.count * solver.k):
         values[i] += starts[i]
     for i in range(rows.count):
         costs[i] -= gains[i]
     if lower is not None:
-        (outside,) = ((theta < low) | (theta > high)).any(axis=1).nonzero()
-        theta[outside], cost[outside], _, _ = solver.solve(
-            rows.take(outside), theta[outside], low[outside], high[outside], None, 0.1, 4
+        (outside,) = ((solved < low) | (solved > high)).any(axis=1).nonzero()
+        solved[outside], cost[outside], _, _ = solver.solve(
+            rows.take(outside), solved[outside], low[outside], high[outside], None, 0.1, 4
         )
-    return theta, cost
+    return solved, cost
 
 
 def descend_each(

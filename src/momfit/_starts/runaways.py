@@ -4,16 +4,18 @@ A width on its way to zero, or a rate to infinity, ends once it is beyond what t
 On data without noise, rounding ends such a run early, at a point that passes for an exact fit.
 """
 
+from functools import partial
+
 import numpy as np
 
 from momfit._kernels.heats import hold_nonlinear
-from momfit._solvers.pieces import in_pieces
+from momfit._solvers.pieces import sum_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import draw, repeat, response_of, sample
 from momfit._starts.effort import WIDE
 from momfit._starts.plan import Plan
 from momfit._status import Status
-from momfit._typing import Floats, Integers, Statuses
+from momfit._typing import Flags, Floats, Integers, Statuses
 
 _PROBES = 16
 
@@ -73,7 +75,8 @@ def mark_spurious(
     status[at[(is_new & (after <= allowed)).any(axis=(1, 2))]] = Status.DIVERGED
 
 
-def silent_parameters(problem: Problem, exact: Floats) -> Floats:
+@np.errstate(all="ignore")
+def silent_parameters(problem: Problem, exact: Floats) -> Flags:
     """Flags for the parameters that exact fits leave with no say, such as a flat decay's rate.
 
     An amplitude of 1e-17 gives them a slope, and zero residuals then a standard error of zero.
@@ -82,20 +85,23 @@ def silent_parameters(problem: Problem, exact: Floats) -> Floats:
     """
     engine = problem.engine
 
-    def silent(part: Problem, index: Integers) -> Floats:
-        theta = exact[index]
-        jacobian = engine.jacobian(part.rows, theta)
-        sizes = part.totals(np.square(jacobian))
-        flags = np.zeros(theta.shape)
-        for i in np.flatnonzero(~np.frombuffer(engine.model.is_linear, bool)):
-            reach = 1e-13 * np.sqrt(sizes[-1] / sizes[i])
-            if (reach > 1e-9 * np.abs(theta[:, i])).any():
-                moved = theta + np.outer(reach, np.arange(len(theta.T)) == i)
-                change = engine.jacobian(part.rows, moved)[i] - jacobian[i]
-                flags[:, i] = ~(part.totals(np.square(change)) <= 1e-4 * sizes[i])
-        return flags
+    def squares(part: Problem, index: Integers) -> Floats:
+        return part.totals(np.square(engine.jacobian(part.rows, exact[index]))).T
 
-    return in_pieces(problem, silent)
+    def change(moved: Floats, i: int, part: Problem, index: Integers) -> Floats:
+        before, after = (engine.jacobian(part.rows, theta[index])[i] for theta in (exact, moved))
+        return part.totals(np.square(after - before))
+
+    sizes, flags = sum_in_blocks(problem, squares), np.zeros(exact.shape, bool)
+    for i in np.flatnonzero(~np.frombuffer(engine.model.is_linear, bool)).tolist():
+        moved, reach = exact.copy(), 1e-13 * np.sqrt(sizes[:, -1] / sizes[:, i])
+        moved[:, i] += reach
+        flags[:, i] = reach > 1e-9 * np.abs(exact[:, i])
+        if flags[:, i].any():
+            flags[:, i] &= ~(
+                sum_in_blocks(problem, partial(change, moved, i)) <= 1e-4 * sizes[:, i]
+            )
+    return flags
 
 
 def rounding_of(problem: Problem) -> Floats:
