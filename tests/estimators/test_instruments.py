@@ -141,3 +141,34 @@ def test_gmm_intervals_cover_in_a_small_sample():
     low, high = momfit.fit_many(MODEL, data=data, method=method, start=[2, 0.5]).conf_int()["b"]
     # Wald's cover 0.88. The Monte Carlo error is 0.008.
     assert 0.93 < np.mean((low <= 0.5) & (high >= 0.5)) < 0.975
+
+
+@METHODS
+def test_a_quadratic_on_calendar_years_is_the_centred_one(method):
+    data = endogenous((20, 100))
+    data["year"] = data["x"] + 2000
+    years, centred = (
+        momfit.fit_many(f"y ~ a + b*{x} + c*{x}**2", data=data, method=method(POWERS))
+        for x in ("year", "x")
+    )
+    assert years.converged.all()
+    np.testing.assert_allclose(years.params["c"], centred.params["c"], atol=1e-6)
+    np.testing.assert_allclose(years.stderr["c"], centred.stderr["c"], rtol=1e-5)
+
+
+@METHODS
+def test_a_parameter_that_the_instruments_cannot_see_does_not_pass_for_known(method):
+    design = np.column_stack([Z, DATA["x"]])
+    noise = np.random.default_rng(2).normal(size=300)
+    data = DATA | {"w": noise - design @ np.linalg.lstsq(design, noise)[0]}
+    result = momfit.fit_many("y ~ a + b*x + c*w", data=data, method=method(POWERS))
+    assert not result.converged
+    assert not np.isfinite(result.stderr["c"])
+
+
+@METHODS
+def test_redundant_parameters_do_not_stall_the_descent_though_one_is_bounded(method):
+    data, given = endogenous((20, 100)), method(POWERS)
+    result = momfit.fit_many("y ~ a*c*exp(b*x)", data=data, method=given, bounds={"c": (0, 9)})
+    expected = momfit.fit_many(MODEL, data=data, method=given)
+    np.testing.assert_allclose(result.params["b"], expected.params["b"], rtol=1e-4)

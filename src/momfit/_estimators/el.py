@@ -31,7 +31,9 @@ class EL(Instrumented):
         self, moments: Moments, start: Floats, variance: Floats
     ) -> tuple[Floats, Floats, Statuses]:
         theta = super().minimise(moments, start, variance)[0]
-        theta, cost, status = descend(moments.likelihood, theta, *moments.problem.bounds())
+        theta, cost, status = descend(
+            moments.likelihood, moments.problem, theta, *moments.problem.bounds()
+        )
         # The model is finite there, but no weights on the rows can meet all the conditions.
         status[np.isinf(cost)] = Status.STALLED
         return theta, cost, status

@@ -12,6 +12,7 @@ from momfit._estimators.nls import least_squares
 from momfit._estimators.valid import fit_valid
 from momfit._expressions import column, compile_program, parse
 from momfit._inputs import Table, as_numbers, brief, is_table
+from momfit._kernels.errors import row_lengths
 from momfit._kernels.machine import Tape
 from momfit._models.columns import evaluate_columns
 from momfit._solvers.descent import descend, inverse_root
@@ -23,6 +24,7 @@ from momfit._typing import Flags, Floats, Integers, Statuses
 
 # An eigenvalue of the instruments' correlations below this leaves too few digits to invert them.
 _COLLINEAR = 1e-12
+_UNCORRELATED = 1e-7
 # A sum of squared residuals this small, beside that of y, is rounding.
 _EXACT = 1e-23
 
@@ -118,11 +120,11 @@ class Instrumented(Method):
         self, moments: Moments, start: Floats, variance: Floats
     ) -> tuple[Floats, Floats, Statuses]:
         """Two-step GMM, whose first step is two-stage least squares."""
-        bounds = moments.problem.bounds()
+        problem, bounds = moments.problem, moments.problem.bounds()
         roots = inverse_root(moments.gram() * variance[:, None, None])
-        theta, _, first = descend(partial(moments.distance, roots), start, *bounds)
+        theta, _, first = descend(partial(moments.distance, roots), problem, start, *bounds)
         roots = inverse_root(moments.spread(theta))
-        theta, cost, status = descend(partial(moments.distance, roots), theta, *bounds)
+        theta, cost, status = descend(partial(moments.distance, roots), problem, theta, *bounds)
         return theta, cost, np.where(first == Status.CONVERGED, status, first)
 
 
@@ -179,12 +181,11 @@ def _are_independent(problem: Problem) -> Flags:
 def _identified(moments: Moments, theta: Floats) -> Flags:
     """Which parameters move the moments in a way that no others can."""
     moments = Moments(moments.problem, ~moments.problem.on_bound(theta))
-    pull = moments.products(theta, lambda terms, _: (terms.instruments, terms.system[:-1]))
-    pull = inverse_root(moments.gram()) @ pull
-    squares = moments.products(theta, lambda terms, _: (terms.system[:-1], terms.system[:-1]))
-    information = pull.mT @ pull
-    root = inverse_root(information)
-    projection = (root * (root @ information)).sum(axis=1)
-    is_seen = np.square(pull).sum(axis=1) > 1e-20 * np.diagonal(squares, axis1=1, axis2=2)
-    flags: Flags = (projection > 0.99) & is_seen | ~moments.is_used
-    return flags
+    linear = moments.linearized(theta)
+    # The correlations of the instruments with the slopes, both made orthonormal.
+    pull = inverse_root(moments.gram()) @ moments.pull(theta, linear.root)
+    _, correlations, axes = np.linalg.svd(np.where(np.isfinite(pull), pull, 0), full_matrices=False)
+    seen = axes * (correlations > _UNCORRELATED)[:, :, None]
+    unseen = row_lengths(linear.root - linear.root @ seen.mT @ seen)
+    flags: Flags = linear.identified & (unseen <= 1e-6 * row_lengths(linear.root))
+    return flags | ~moments.is_used

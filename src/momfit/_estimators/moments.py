@@ -11,6 +11,7 @@ import numpy as np
 
 from momfit._kernels.algebra import cross_products, last_columns, transform
 from momfit._kernels.likelihood import solve_multipliers
+from momfit._kernels.solver import Linear
 from momfit._solvers.descent import Local, inverse_root, pseudo_inverse
 from momfit._solvers.pieces import sum_in_blocks
 from momfit._solvers.problem import Problem
@@ -80,27 +81,32 @@ class Moments:
         """The uncentred sums of products of the moments."""
         return self.products(theta, lambda terms, _: (moments := terms.moments, moments))
 
-    def basis(self, theta: Floats) -> Floats:
-        """Coordinates in which the slopes are orthonormal, and correlation costs no digits."""
+    def linearized(self, theta: Floats) -> Linear:
+        """Its root is a basis on which the slopes are orthonormal, and so cost no digits."""
         bounds = bounds_holding(theta, ~self.is_used)
-        solver = self.problem.engine.solver()
-        return solver.linearize(self.problem.rows, theta, *bounds, inverse=True).root
+        return self.problem.engine.solver().linearize(
+            self.problem.rows, theta, *bounds, inverse=True
+        )
+
+    def pull(self, theta: Floats, basis: Floats) -> Floats:
+        """The sums of products of the instruments and the slopes along `basis`."""
+
+        def pair(terms: Terms, index: Integers) -> tuple[Floats, Floats]:
+            return terms.instruments, transform(basis[index].mT, terms.system[:-1], terms.lengths)
+
+        return self.products(theta, pair)
 
     def _response(self, theta: Floats, basis: Floats) -> Floats:
         """The (count, k, q) move of the estimate along `basis`, for a unit of each moment."""
         if not self.n_instruments:
             return basis.mT
-
-        def pair(terms: Terms, index: Integers) -> tuple[Floats, Floats]:
-            return terms.instruments, transform(basis[index].mT, terms.system[:-1], terms.lengths)
-
         root = inverse_root(self.spread(theta))
-        pull = root @ self.products(theta, pair)
+        pull = root @ self.pull(theta, basis)
         return pseudo_inverse(pull.mT @ pull) @ pull.mT @ root
 
     def influences(self, theta: Floats, indices: list[int]) -> Floats:
         """How far each row moves the estimates at `indices`, to first order."""
-        basis, lengths = self.basis(theta), self.problem.lengths
+        basis, lengths = self.linearized(theta).root, self.problem.lengths
         moves = transform(self._response(theta, basis), self.terms(theta).moments, lengths)
         return transform(basis[:, indices], moves, lengths)
 
@@ -142,14 +148,13 @@ class Moments:
         slope = -(multipliers[:, None, :] @ pull)[:, 0]
         if not self.n_instruments:
             slope += part._bend(theta, multipliers, system, weights)
-        pull = root @ pull
-        return Local(np.fmin(value, np.inf), slope, pull.mT @ pull)
+        return Local(np.fmin(value, np.inf), slope, root @ pull)
 
     def distance(self, roots: Floats, index: Integers, theta: Floats) -> Local:
         """GMM's criterion: the squared length of the moments' sum, after (count, q, q) `roots`."""
         sums = roots[index] @ self.take(index).products(theta, lambda terms, _: terms[:2])
-        form = sums.mT @ sums
-        return Local(form[:, -1, -1], -form[:, -1, :-1], form[:, :-1, :-1])
+        form = (sums[:, None, :, -1] @ sums)[:, 0]
+        return Local(form[:, -1], -form[:, :-1], sums[:, :, :-1])
 
     def _bend(self, theta: Floats, direction: Floats, system: Floats, weights: Floats) -> Floats:
         """Sums each row's weighted residual times how its gradient changes along `direction`."""

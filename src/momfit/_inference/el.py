@@ -152,7 +152,7 @@ def _least_ratio(moments: Moments, estimate: Floats, is_free: Flags) -> tuple[Fl
         if by_squares:
             solver = problem.engine.solver()
             start = solver.solve(part.problem.rows, start, lower, upper, tolerance=1e-3)[0]
-        return descend(part.likelihood, start, lower, upper)[:2]
+        return descend(part.likelihood, part.problem, start, lower, upper)[:2]
 
     theta, value = descend_from(np.arange(len(target)), target, not moments.n_instruments)
     lost = np.flatnonzero(np.isinf(value))

@@ -50,7 +50,7 @@ class GMMInference(MomentInference, ProfiledInference):
             found = least_squares(held).theta
         point = np.where(np.isfinite(found), found, point)
         moments = Moments(held, ~held.on_bound(point) | is_tested)
-        basis = moments.basis(point)
+        basis = moments.linearized(point).root
         total, products = moments.influence_sums(point, basis)
         # Any rows that span the same directions give the same score, and these lose no digits.
         tested = basis * is_tested[:, :, None]

@@ -28,6 +28,7 @@ cdef struct State:
     double* slope
     double* curvature
     double* fraction  # of the step that is tried
+    double* may_learn  # not where the curvature is singular, since rounding would teach it
     const double* lower
     const double* upper
 
@@ -63,6 +64,7 @@ cdef class Stepper:
         cdef double* lower = self.factor
         self.copy_free(at.curvature, lower)
         cholesky(lower, k)
+        at.may_learn[0] = True
         for i in range(k):
             if self.is_free[i] and not lower[i * k + i] ** 2 >= SINGULAR * at.curvature[i * k + i]:
                 return self.solve_singular(at)
@@ -75,6 +77,7 @@ cdef class Stepper:
 
     cdef int solve_singular(self, State* at) except -1:
         cdef Py_ssize_t i, k = self.k
+        at.may_learn[0] = False
         matrix = new_array(cnp.NPY_FLOAT64, 1, k, k)
         self.copy_free(at.curvature, floats_of(matrix, 0))
         matrix = self.pseudo_inverse(matrix)
@@ -125,7 +128,7 @@ cdef class Stepper:
             at.fraction[0] /= 3
             return
         # While the value falls fast, the criterion's own curvature is the better guide.
-        if not (value > 0.8 * at.value[0] and self.learn(at.curvature)):
+        if not (value > 0.8 * at.value[0] and at.may_learn[0] and self.learn(at.curvature)):
             memcpy(at.curvature, curvature, 8 * k * k)
         memcpy(at.theta, trial, 8 * k)
         memcpy(at.slope, slope, 8 * k)
@@ -159,8 +162,8 @@ cdef bint are_finite(const double* values, Py_ssize_t n) noexcept:
 cdef inline State state_of(State first, Py_ssize_t index, Py_ssize_t k) noexcept:
     return State(
         first.theta + index * k, first.value + index, first.slope + index * k,
-        first.curvature + index * k * k, first.fraction + index, first.lower + index * k,
-        first.upper + index * k,
+        first.curvature + index * k * k, first.fraction + index, first.may_learn + index,
+        first.lower + index * k, first.upper + index * k,
     )
 
 
@@ -172,7 +175,7 @@ def quasi_newton(criterion, cnp.ndarray start not None, lower, upper, pseudo_inv
     cdef Py_ssize_t count, k, index, place, n
     count, k = (<object>start).shape
     cdef Stepper stepper = Stepper(k, pseudo_inverse)
-    theta, fractions = start.copy(), new_array(cnp.NPY_FLOAT64, count)
+    theta, habits = start.copy(), new_array(cnp.NPY_FLOAT64, 2, count)
     places, trials = new_array(cnp.NPY_INT64, count), new_array(cnp.NPY_FLOAT64, count, k)
     statuses = new_array(cnp.NPY_INT8, count)
     cdef int64_t* moving = integers_of(places, 0)
@@ -184,8 +187,8 @@ def quasi_newton(criterion, cnp.ndarray start not None, lower, upper, pseudo_inv
     lower, upper = lower.copy(), upper.copy()
     cdef State at, new, first = State(
         floats_of(theta, 0), floats_of(value, count), floats_of(slope, count * k),
-        floats_of(curvature, count * k * k), floats_of(fractions, 0), floats_of(lower, count * k),
-        floats_of(upper, count * k),
+        floats_of(curvature, count * k * k), floats_of(habits, 0), floats_of(habits, 0) + count,
+        floats_of(lower, count * k), floats_of(upper, count * k),
     )
     for index in range(count):
         at = state_of(first, index, k)

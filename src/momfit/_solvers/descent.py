@@ -7,15 +7,17 @@ import numpy as np
 
 from momfit._kernels.algebra import inverse_cholesky
 from momfit._kernels.descent import quasi_newton
+from momfit._solvers.problem import Problem
+from momfit._solvers.tangents import bounds_holding
 from momfit._typing import Floats, Integers, Statuses
 
 
 class Local(NamedTuple):
-    """A criterion near some points: value + 2 slope'step + step'curvature step."""
+    """A criterion near some points: value + 2 slope'step + |root step|^2."""
 
     value: Floats
     slope: Floats
-    curvature: Floats  # positive semidefinite, and it may be rough
+    root: Floats  # of a curvature that may be rough
 
 
 Criterion = Callable[[Integers, Floats], Local]  # of some series, at a theta for each
@@ -49,7 +51,25 @@ def pseudo_inverse(matrices: Floats) -> Floats:
 
 
 def descend(
-    criterion: Criterion, start: Floats, lower: Floats, upper: Floats
+    criterion: Criterion, problem: Problem, start: Floats, lower: Floats, upper: Floats
 ) -> tuple[Floats, Floats, Statuses]:
-    """Theta, the value and the status."""
-    return quasi_newton(criterion, start, lower, upper, pseudo_inverse)
+    """Theta, the value and the status.
+
+    The parameters that have no bounds move along axes on which the model's slopes are orthonormal,
+    so that their correlation costs no digits, and a redundant one stays where it is. Each of the
+    others is its own axis.
+    """
+    is_own = (lower > -np.inf) | (upper < np.inf)
+    solver = problem.engine.solver()
+    axes = solver.linearize(problem.rows, start, *bounds_holding(start, is_own), inverse=True).root
+    axes = np.where(np.isfinite(axes), axes, 0) + is_own[:, None] * np.eye(len(start.T))
+    origin = np.where(is_own, 0, start)
+
+    def along(index: Integers, place: Floats) -> tuple[Floats, Floats, Floats]:
+        turn = axes[index]
+        value, slope, root = criterion(index, origin[index] + (turn @ place[:, :, None])[:, :, 0])
+        root = root @ turn
+        return value, (slope[:, None] @ turn)[:, 0], root.mT @ root
+
+    place, value, status = quasi_newton(along, start - origin, lower, upper, pseudo_inverse)
+    return origin + (axes @ place[:, :, None])[:, :, 0], value, status

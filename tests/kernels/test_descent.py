@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import optimize
 
-from momfit._solvers.descent import descend
+from momfit._kernels.descent import quasi_newton
 from momfit._status import Status
 
 
@@ -17,7 +17,7 @@ def test_it_finds_the_minimum_within_bounds():
     lower, upper = np.full((4, 3), -np.inf), np.full((4, 3), np.inf)
     lower[1, 2] = upper[1, 2] = 0.3
     upper[2, 1] = 0.5
-    theta, value, status = descend(rosenbrock, start, lower, upper)
+    theta, value, status = quasi_newton(rosenbrock, start, lower, upper, np.linalg.pinv)
     assert status.tolist() == [Status.CONVERGED] * 3 + [Status.NOT_FINITE]
     for i in range(3):
         bounds = np.transpose([lower[i], upper[i]])
