@@ -271,14 +271,15 @@ cdef class Search(LeverageSearch):
         for row in range(n):
             spread += ((means[row] - means[n // 2]) * (1 if weight == NULL else weight[row])) ** 2
         cdef double noise = n * outcome.scale * outcome.scale
+        cdef bint is_flat = spread < 3 * noise
         # A curve that is flat, or a spike through an outlier or two, may have missed a short peak.
-        if run.length >= 3 and (spread < 25 * noise or self.greatest_leverage > 0.8):
+        if self.greatest_leverage > 0.8 and run.length >= 2 or is_flat and run.length >= 3:
             return SUSPECT
         # A wrong minimum hides behind rejected rows or a wide scale, where residuals cannot tell.
         if self.n_starts == 1 and (n_far >= max(2, 0.02 * n) or spread < 25 * noise):
             if not self.gap_to_start(means) < max(0.5 * spread, noise):
                 return SUSPECT
-        return POOR_FIT if spread < 3 * noise else CONVERGED
+        return POOR_FIT if is_flat else CONVERGED
 
     cdef double gap_to_start(self, const double* means) except? -1 nogil:
         """The squared distance between `means` and the start's, both negated as in `review`."""

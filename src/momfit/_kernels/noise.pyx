@@ -139,8 +139,10 @@ cdef double prior_cost(const Trial* trial, Py_ssize_t n, Py_ssize_t per_decade) 
 
     A steep shape has the benefit of the doubt, since missing one makes intervals too short.
     """
+    if trial.excess:
+        return 0.6 + 12.0 / n  # a handful of rows could never refute it
     if trial.is_counts or trial.shape.power == 0:
-        return 1.8 if trial.excess else -trial.is_counts
+        return -trial.is_counts
     # For one more parameter, shared among a finer grid's steps.
     cdef double cost = 0.25 * log(n) + log(0.5 * per_decade)
     return cost - (trial.shape.power == 1) + 0.4 * log(min(max(trial.shape.offset, 0.02), 1))
