@@ -49,9 +49,12 @@ typedef struct {
     double *fixed;   /* infinite for a parameter that never moves, else zero */
     double *held;    /* the same for one that is not to move in this step */
     double *ridge, *work; /* as for `solve` */
+    double *lower, *upper;
+    int is_bounded; /* if not, those two are never read */
     double most_passes;
     unsigned settled; /* the lanes whose step ends within their tolerance */
     unsigned slow;    /* those whose steps grow or, near the end, shrink less than tenfold */
+    unsigned pressed; /* those whose trial takes a parameter that is not fixed to a bound, or past */
 
     /* The machine only reads these. */
     double rows[MF_LANES];         /* zero in an idle lane */
@@ -108,7 +111,7 @@ typedef struct {
 
     /* In each lane that is not skipped: makes an accepted trial theta, solves with the ridge
      * damping * scaling + held, and makes theta + step the next trial. Returns those that are
-     * settled, slow, ill-conditioned or out of passes. */
+     * settled, slow, pressed, ill-conditioned or out of passes. */
     unsigned (*advance)(mf_descents *descents);
 
     /* As `settled`, after the caller has changed a step. */

@@ -76,6 +76,13 @@ MF_INLINE unsigned advance_packs(Size k, mf_descents &d) {
     for (int64_t i = 0; i < k; ++i)
         put(d.trial, i, select(skips, get(d.trial, i), get(d.theta, i) + get(d.step, i)));
 
+    Flags is_pressed = everywhere(false);
+    for (int64_t i = 0; i < k && d.is_bounded; ++i) {
+        const Pack trial = get(d.trial, i);
+        const Flags is_inside = (trial > get(d.lower, i)) & (trial < get(d.upper, i));
+        is_pressed = is_pressed | (~is_inside & (get(d.fixed, i) == 0.0));
+    }
+
     const Pack cost = select(accepts, get(d.sums, packed_index(k, k)), d.cost);
     const Pack last_gain = select(accepts, d.gain, d.last_gain);
     put(d.drop, d.cost - cost);
@@ -91,8 +98,9 @@ MF_INLINE unsigned advance_packs(Size k, mf_descents &d) {
                           ((gain * d.rows <= cost) | (gain >= last_gain));
     d.settled = lanes_of(is_settled(k, d));
     d.slow = lanes_of(is_slow);
+    d.pressed = lanes_of(is_pressed);
     const Flags is_odd = ~(pivot > MF_CHOLESKY_PIVOT) | (Pack(d.passes) >= d.most_passes);
-    return (d.settled | d.slow | lanes_of(is_odd)) & ~lanes_of(skips);
+    return (d.settled | d.slow | d.pressed | lanes_of(is_odd)) & ~lanes_of(skips);
 }
 
 MF_FLAT unsigned advance(mf_descents *descents) {

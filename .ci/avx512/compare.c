@@ -57,9 +57,9 @@ static void fill(double *values, size_t n, int wildness) {
 
 /* All that a trial reads and writes, so that a stray store shows too. */
 static struct Data {
-    double columns[MOST + 2][SIZE + MF_LANES], arrays[10][ENTRIES];
+    double columns[MOST + 2][SIZE + MF_LANES], arrays[12][ENTRIES];
     mf_descents descents;
-    double lanes[5];
+    double lanes[6];
 } data[2];
 
 static void expect_same(const char *name, const double *first, size_t n) {
@@ -110,7 +110,8 @@ static void try_round(const mf_machine *machine, struct Data *own, int64_t k, in
     mf_descents *d = &own->descents;
     d->k = k, d->sums = a[0], d->kept = a[1], d->theta = a[2], d->trial = a[3], d->step = a[4];
     d->scaling = a[5], d->fixed = a[6], d->held = a[7], d->ridge = a[8], d->work = a[9];
-    d->most_passes = 9;
+    d->lower = a[10], d->upper = a[11], d->is_bounded = trial % 2, d->most_passes = 9;
+    for (int at = 0; at < k * MF_LANES; ++at) a[10][at] = draw(0) - 20, a[11][at] = draw(0) + 20;
     double *by_lane = (double *)((char *)d + offsetof(mf_descents, rows));
     fill(d->kept, (k + 1) * (k + 2) / 2 * MF_LANES, 1);
     for (int i = 2; i < 6; ++i) fill(a[i], k * MF_LANES, trial % 2);
@@ -122,7 +123,7 @@ static void try_round(const mf_machine *machine, struct Data *own, int64_t k, in
     own->lanes[0] = machine->find_settled(d);
     own->lanes[1] = machine->judge(d);
     own->lanes[2] = machine->advance(d);
-    own->lanes[3] = d->settled, own->lanes[4] = d->slow;
+    own->lanes[3] = d->settled, own->lanes[4] = d->slow, own->lanes[5] = d->pressed;
 }
 
 static void try_ranks(const mf_machine *machine, struct Data *own, int64_t n) {
@@ -147,9 +148,9 @@ void compare_machines(void) {
         for (int trial = 0; trial < 30; ++trial) {
             ON_BOTH(try_sums(machine, own, k, trial), try_round(machine, own, k, trial))
             expect_same("mask", *data->columns, (MOST + 2) * (SIZE + MF_LANES));
-            expect_same("a sum or a step", *data->arrays, 10 * ENTRIES);
+            expect_same("a sum or a step", *data->arrays, 12 * ENTRIES);
             expect_same("the state of a lane", data->descents.rows, BY_LANE);
-            expect_same("a set of lanes", data->lanes, 5);
+            expect_same("a set of lanes", data->lanes, 6);
         }
     for (int trial = 0; trial < 1300; ++trial) {
         ON_BOTH(try_ranks(machine, own, trial % 65))

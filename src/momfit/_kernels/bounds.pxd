@@ -1,14 +1,9 @@
-# Keeps one lane's steps within its bounds, which must not be NULL.
+# Keeps one lane's steps within its bounds, for descents that have any.
 
 from libc.math cimport INFINITY
 
 from .machine cimport LANES, mf_descents
 from .triangle cimport packed
-
-
-cdef struct Box:
-    const double* lower
-    const double* upper
 
 
 cdef inline double entry(
@@ -18,48 +13,48 @@ cdef inline double entry(
     return descents.sums[packed(i, j) * LANES + lane]
 
 
-cdef inline void hold_pressed(
-    mf_descents* descents, int lane, Box box, const double* point
-) noexcept nogil:
+cdef inline void hold_pressed(mf_descents* descents, int lane, const double* point) noexcept nogil:
     """Holds the parameters that are on a bound, with the gradient pushing them out."""
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, at
     cdef double value, gradient
     for i in range(descents.k):
-        value, gradient = point[i * LANES + lane], entry(descents, lane, descents.k, i)
-        descents.held[i * LANES + lane] = INFINITY if (
-            (value <= box.lower[i] and not gradient > 0)
-            or (value >= box.upper[i] and not gradient < 0)
+        at = i * LANES + lane
+        value, gradient = point[at], entry(descents, lane, descents.k, i)
+        descents.held[at] = INFINITY if (
+            (value <= descents.lower[at] and not gradient > 0)
+            or (value >= descents.upper[at] and not gradient < 0)
         ) else 0
 
 
-cdef inline bint hold_leaving(mf_descents* descents, int lane, Box box) noexcept nogil:
+cdef inline bint hold_leaving(mf_descents* descents, int lane) noexcept nogil:
     """Holds those on a bound that the step would take out. True if there are any."""
     cdef Py_ssize_t i, at
     cdef bint leaves = False
     for i in range(descents.k):
         at = i * LANES + lane
         if (
-            (descents.step[at] < 0 and descents.theta[at] <= box.lower[i])
-            or (descents.step[at] > 0 and descents.theta[at] >= box.upper[i])
+            (descents.step[at] < 0 and descents.theta[at] <= descents.lower[at])
+            or (descents.step[at] > 0 and descents.theta[at] >= descents.upper[at])
         ):
             descents.ridge[at], leaves = INFINITY, True
     return leaves
 
 
-cdef inline bint clip(mf_descents* descents, int lane, Box box) noexcept nogil:
+cdef inline bint clip(mf_descents* descents, int lane) noexcept nogil:
     """True if that changed the trial."""
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, at
     cdef double value
     cdef bint moved = False
     for i in range(descents.k):
-        value = descents.trial[i * LANES + lane]
-        if value < box.lower[i] or value > box.upper[i]:
-            descents.trial[i * LANES + lane] = min(max(value, box.lower[i]), box.upper[i])
+        at = i * LANES + lane
+        value = descents.trial[at]
+        if value < descents.lower[at] or value > descents.upper[at]:
+            descents.trial[at] = min(max(value, descents.lower[at]), descents.upper[at])
             moved = True
     return moved
 
 
-cdef inline double shorten(mf_descents* descents, int lane, Box box) noexcept nogil:
+cdef inline double shorten(mf_descents* descents, int lane) noexcept nogil:
     """Keeps a clipped trial, or stops the whole step at its first bound if that promises more.
 
     Returns the gain promised.
@@ -74,7 +69,9 @@ cdef inline double shorten(mf_descents* descents, int lane, Box box) noexcept no
         move = trial[at] - theta[at]
         if move == 0:
             continue
-        if move / step[at] < fraction and (trial[at] == box.lower[i] or trial[at] == box.upper[i]):
+        if move / step[at] < fraction and (
+            trial[at] == descents.lower[at + lane] or trial[at] == descents.upper[at + lane]
+        ):
             fraction, first, bound = move / step[at], i, trial[at]
         clipped += 2 * move * entry(descents, lane, descents.k, i)
         for j in range(i + 1):
@@ -87,5 +84,5 @@ cdef inline double shorten(mf_descents* descents, int lane, Box box) noexcept no
     for i in range(descents.k):
         trial[i * LANES] = theta[i * LANES] + fraction * step[i * LANES]
     trial[first * LANES] = bound
-    clip(descents, lane, box)
+    clip(descents, lane)
     return shortened

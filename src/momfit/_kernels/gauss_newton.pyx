@@ -89,8 +89,8 @@ cdef class CompiledSolver(LaneQueue):
         elif self.all.verdict[lane] == POOR and not self.takes_poor_step(lane, cost):
             return
         state.growth, state.has_triangle, self.all.verdict[lane] = 2, False, ACCEPT
-        if state.box.lower != NULL:
-            hold_pressed(&self.all, lane, state.box, self.all.trial)
+        if self.all.is_bounded:
+            hold_pressed(&self.all, lane, self.all.trial)
 
     cdef bint takes_poor_step(self, int lane, double cost) noexcept nogil:
         """Whether to accept a step that gained well under its promise. If not, deals with it."""
@@ -127,8 +127,8 @@ cdef class CompiledSolver(LaneQueue):
         state.rejections += 1
         state.is_stuck |= self.all.damping[lane] > 1e30
         self.all.verdict[lane], self.all.last_gain[lane] = REJECT, 0
-        if state.box.lower != NULL:
-            hold_pressed(&self.all, lane, state.box, self.all.theta)
+        if self.all.is_bounded:
+            hold_pressed(&self.all, lane, self.all.theta)
 
     cdef bint correct(self, int lane, double cost, double predicted) noexcept nogil:
         """Solves a poor trial's linear parameters afresh, which follows a curved valley."""
@@ -137,8 +137,8 @@ cdef class CompiledSolver(LaneQueue):
         cdef Py_ssize_t i
         if not self.has_linear or state.is_corrected:
             return False
-        if state.box.lower != NULL:
-            hold_pressed(&self.all, lane, state.box, self.all.trial)
+        if self.all.is_bounded:
+            hold_pressed(&self.all, lane, self.all.trial)
         for i in range(self.k):
             self.all.ridge[i * LANES + lane] = (
                 self.all.held[i * LANES + lane] if self.is_linear[i] else INFINITY
@@ -151,7 +151,7 @@ cdef class CompiledSolver(LaneQueue):
             return False
         for i in range(self.k):
             self.all.trial[i * LANES + lane] += self.all.step[i * LANES + lane]
-        if state.box.lower != NULL and clip(&self.all, lane, state.box):
+        if self.all.is_bounded and clip(&self.all, lane):
             self.all.is_clipped[lane] = True
         self.restore_sums(lane)
         state.is_corrected, self.all.verdict[lane] = True, SKIP
@@ -178,7 +178,7 @@ cdef class CompiledSolver(LaneQueue):
                     self.passes.triangle(
                         lane, self.all.theta, self.all.ridge, self.triangle_of(lane)
                     )
-                    state.has_triangle = state.box.lower == NULL
+                    state.has_triangle = not self.all.is_bounded
                 reveal_rank(
                     &self.factor, self.triangle_of(lane), self.all.ridge + lane, LANES,
                     self.rank_tolerance,
@@ -187,7 +187,7 @@ cdef class CompiledSolver(LaneQueue):
                     &self.factor, self.all.ridge + lane, LANES, self.all.step + lane, LANES
                 )
                 is_redone = True
-            if state.box.lower == NULL or not hold_leaving(&self.all, lane, state.box):
+            if not self.all.is_bounded or not hold_leaving(&self.all, lane):
                 return is_redone
             self.solve_lane(lane)
             is_redone = True
@@ -209,7 +209,7 @@ cdef class CompiledSolver(LaneQueue):
         """Ends the lane's problem, or readies its next trial."""
         cdef Lane* state = &self.lanes[lane]
         cdef bint is_settled = self.all.settled >> lane & 1
-        if (state.box.lower != NULL or not self.all.pivot[lane] > CHOLESKY_PIVOT) and (
+        if (self.all.is_bounded or not self.all.pivot[lane] > CHOLESKY_PIVOT) and (
             self.refine_step(lane)
         ):
             is_settled = self.is_settled(lane)
@@ -330,9 +330,11 @@ cdef class CompiledSolver(LaneQueue):
             self.all.trial[at] = self.all.theta[at] + self.all.step[at]
         self.all.share[lane] = stretch
         state.is_corrected = False
-        self.all.is_clipped[lane] = state.box.lower != NULL and clip(&self.all, lane, state.box)
+        self.all.is_clipped[lane] = self.all.is_bounded and clip(&self.all, lane)
         if self.all.is_clipped[lane]:
-            self.all.share[lane] = shorten(&self.all, lane, state.box) / self.all.gain[lane]
+            self.all.share[lane] = shorten(&self.all, lane) / self.all.gain[lane]
         self.watch(
-            lane, stretch != 1 or state.has_triangle or state.growth > 2 or state.box.lower != NULL
+            lane,
+            stretch != 1 or state.has_triangle or state.growth > 2
+            or self.all.is_clipped[lane] != 0 or self.all.pressed >> lane & 1,
         )

@@ -52,7 +52,7 @@ cdef class LaneSolver(Solver):
             ):
                 raise ValueError("The residuals' tape is not of the same model.")
             self.residual_interpreter = Interpreter(residual_tape)
-        cdef Py_ssize_t state = LANES * (2 * tape.n_parameters + 6 * k + 2 * packed(m, 0))
+        cdef Py_ssize_t state = LANES * (2 * tape.n_parameters + 8 * k + 2 * packed(m, 0))
         cdef Py_ssize_t work = LANES * (packed(k, 0) + 2 * k)
         self.memory = allocate(64 + 8 * (state + work + LANES * m * m + factor_size(k)))
         cdef double* cursor = <double*>memset(aligned(self.memory), 0, 8 * state)
@@ -60,6 +60,8 @@ cdef class LaneSolver(Solver):
         self.all.theta = carve(&cursor, LANES * tape.n_parameters)
         self.all.fixed = carve(&cursor, LANES * k)
         self.all.held = carve(&cursor, LANES * k)
+        self.all.lower = carve(&cursor, LANES * k)
+        self.all.upper = carve(&cursor, LANES * k)
         self.all.trial = carve(&cursor, LANES * tape.n_parameters)
         self.all.scaling = carve(&cursor, LANES * k)
         self.all.ridge = carve(&cursor, LANES * k)

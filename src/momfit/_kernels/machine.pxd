@@ -35,8 +35,11 @@ cdef extern from "machine.h" nogil:
         double* held
         double* ridge
         double* work
+        double* lower
+        double* upper
+        bint is_bounded
         double most_passes
-        unsigned settled, slow
+        unsigned settled, slow, pressed
         double[LANES] rows, response, allowance, digits, leeway, least_left, is_clipped
         double[LANES] easing, best_easing, share, passes, verdict, damping, had_full_rank
         double[LANES] cost, drop, energy, gain, pivot, last_gain

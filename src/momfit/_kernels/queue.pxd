@@ -1,6 +1,5 @@
 cimport cython
 
-from .bounds cimport Box
 from .lanes cimport LaneSolver
 from .machine cimport LANES
 from .solver cimport Problems, Solution
@@ -9,7 +8,6 @@ from .solver cimport Problems, Solution
 cdef struct Lane:
     Py_ssize_t index  # of the problem
     Py_ssize_t coarseness  # thinning beyond what the caller asked for
-    Box box  # NULL where there are no bounds
     int rejections, releases
     bint is_wary, is_stuck, is_warm, has_triangle
     bint is_corrected  # whether the trial's linear parameters have been solved again

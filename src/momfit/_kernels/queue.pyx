@@ -32,6 +32,7 @@ cdef class LaneQueue(LaneSolver):
         cdef int lane
         self.problems, self.solution = problems, solution
         self.passes.begin(problems)
+        self.all.is_bounded = problems.lower.data != NULL
         memset(self.all.fixed, 0, 8 * LANES * self.k)
         memset(self.all.held, 0, 8 * LANES * self.k)
         self.next_index, self.n_active, self.all.most_passes = 0, LANES, solution.max_passes
@@ -50,8 +51,6 @@ cdef class LaneQueue(LaneSolver):
                 self.solution.passes[index] = 0
                 continue
             state.index, state.coarseness, state.is_wary = index, 1, False
-            state.box.lower = row_of(self.problems.lower, index)
-            state.box.upper = row_of(self.problems.upper, index)
             while length >= state.coarseness * COARSENING * COARSEST_ROWS:
                 state.coarseness *= COARSENING
             self.all.passes[lane] = 0
@@ -65,17 +64,18 @@ cdef class LaneQueue(LaneSolver):
         """Begins at the lane's coarseness, from its last trial or else the caller's start."""
         cdef Lane* state = &self.lanes[lane]
         cdef double tolerance = self.solution.tolerance if state.coarseness == 1 else 0.1
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, at
         self.passes.load(lane, state.index, self.problems.thinning * state.coarseness)
         if not is_warm:
             self.place(lane, state.index)
             self.all.damping[lane] = FIRST_DAMPING
-        if state.box.lower != NULL:
-            clip(&self.all, lane, state.box)
+        if self.all.is_bounded:
             for i in range(self.k):
-                self.all.fixed[i * LANES + lane] = INFINITY if (
-                    state.box.lower[i] == state.box.upper[i]
-                ) else 0
+                at = i * LANES + lane
+                self.all.lower[at] = row_of(self.problems.lower, state.index)[i]
+                self.all.upper[at] = row_of(self.problems.upper, state.index)[i]
+                self.all.fixed[at] = INFINITY if self.all.lower[at] == self.all.upper[at] else 0
+            clip(&self.all, lane)
         for i in range(self.k):
             self.all.scaling[i * LANES + lane] = 0
         state.rejections, state.releases, state.growth, state.is_warm = 0, 0, 2, is_warm
@@ -90,7 +90,7 @@ cdef class LaneQueue(LaneSolver):
         self.all.least_left[lane], self.all.is_clipped[lane] = LEAST_LEFT, False
         self.all.cost[lane], self.all.share[lane], self.all.verdict[lane] = INFINITY, 1, SKIP
         self.all.response[lane] = self.all.gain[lane] = self.all.had_full_rank[lane] = 0
-        self.watch(lane, is_warm or state.box.lower != NULL)
+        self.watch(lane, is_warm or self.all.is_bounded)
 
     cdef void finish(self, int lane, int status, const double* point) noexcept nogil:
         cdef Lane* state = &self.lanes[lane]
