@@ -26,8 +26,11 @@ cdef inline void unpack(
     """From (size, LANES) to (n_lanes, size)."""
     cdef Py_ssize_t i, lane
     for i in range(size):
-        for lane in range(LANES):
-            if lane < n_lanes:
+        if n_lanes == LANES:  # a constant count unrolls
+            for lane in range(LANES):
+                rows[lane * size + i] = packs[i * LANES + lane]
+        else:
+            for lane in range(n_lanes):
                 rows[lane * size + i] = packs[i * LANES + lane]
 
 
@@ -109,20 +112,22 @@ cdef class LaneSolver(Solver):
 
     cdef int linearize_each(self, Problems* problems, Linearization* out) except -1 nogil:
         cdef Py_ssize_t pack, first, i, k = self.k
-        cdef int lane, n_lanes
+        cdef int lane, other, n_lanes
+        cdef double ridge
         self.problems = problems
         self.passes.begin(problems)
         for pack in range((problems.series.count + LANES - 1) // LANES):
             first = pack * LANES
             n_lanes = min(LANES, problems.series.count - first)
-            for lane in range(0 if pack and problems.is_interleaved else n_lanes):
+            for lane in range(pack == 0 if problems.is_interleaved else n_lanes):
                 if not problems.is_interleaved:
                     self.passes.load(lane, first + lane, problems.thinning)
                 self.place(lane, first + lane)
                 for i in range(k):
-                    self.all.ridge[i * LANES + lane] = (
-                        INFINITY if is_fixed(problems, first + lane, i) else 0
-                    )
+                    ridge = INFINITY if is_fixed(problems, first + lane, i) else 0
+                    # The first problem fills every lane, which is all that groups need.
+                    for other in range(lane, LANES if first + lane == 0 else lane + 1):
+                        self.all.ridge[i * LANES + other] = ridge
             for lane in range(n_lanes, LANES):
                 self.passes.length[lane] = 0
             if problems.is_interleaved:

@@ -262,7 +262,7 @@ cdef class GroupFits(Groups):
         cdef Py_ssize_t g = self.g
         if thinning > 1:
             return self.step_boldly(thinning, True)
-        if g < 2 * LANES or self.partition.scheme in (CONTIGUOUS, LABELLED):
+        if g <= LANES or self.partition.scheme in (CONTIGUOUS, LABELLED):
             return True
         self.g = self.groups.series.count = LANES
         cdef bint is_near = self.step_boldly(1, True)

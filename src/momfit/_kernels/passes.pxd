@@ -13,7 +13,6 @@ cdef class Passes:
     cdef Py_ssize_t k, n_sums, response, weight, work
     cdef int workers
     cdef const Problems* problems
-    cdef Py_ssize_t tile_rows
     cdef bint is_blank
     cdef Py_ssize_t[LANES] index, length, stride  # of the problem in each lane; no rows when idle
     cdef Py_ssize_t[LANES] shared_rows  # how many rows of the shared columns each lane holds
@@ -34,6 +33,7 @@ cdef class Passes:
     ) except -1 nogil
     cdef double energy(self, int lane) noexcept nogil
 
+    cdef Py_ssize_t tile_rows(self) noexcept nogil
     cdef inline double square(self, int lane, Py_ssize_t row) noexcept nogil
     cdef void accumulate(self, Py_ssize_t packs, bint fresh, double* sums) noexcept nogil
     cdef int run_lanes(

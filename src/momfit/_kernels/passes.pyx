@@ -60,16 +60,18 @@ cdef class Passes:
         PyMem_Free(self.memory)
 
     cdef void begin(self, const Problems* problems) noexcept nogil:
-        cdef Py_ssize_t index, length
-        self.problems = problems
-        self.is_blank = True
-        self.tile_rows = 0
-        for index in range(problems.series.count):
-            length = rows_used(problems.series.spans[index].length, problems.thinning)
+        cdef int lane
+        self.problems, self.is_blank = problems, True
+        for lane in range(LANES):
+            self.length[lane] = self.shared_rows[lane] = 0
+
+    cdef Py_ssize_t tile_rows(self) noexcept nogil:
+        cdef Py_ssize_t index, length, most = 0
+        for index in range(self.problems.series.count):
+            length = rows_used(self.problems.series.spans[index].length, self.problems.thinning)
             if length <= SHORT:
-                self.tile_rows = max(self.tile_rows, length)
-        for index in range(LANES):
-            self.length[index] = self.shared_rows[index] = 0
+                most = max(most, length)
+        return most
 
     cdef void load(self, int lane, Py_ssize_t index, Py_ssize_t stride) noexcept nogil:
         cdef Py_ssize_t length = rows_used(self.problems.series.spans[index].length, stride)
@@ -80,6 +82,7 @@ cdef class Passes:
         self.index[lane], self.length[lane], self.stride[lane] = index, length, stride
         if not 0 < length <= SHORT:
             return
+        cdef Py_ssize_t blank_rows = self.tile_rows() if self.is_blank else 0
         for column in range(self.tape.n_columns):
             if not self.tape.reads[column] or (
                 self.problems.series.shared[column] and self.shared_rows[lane] == length
@@ -89,7 +92,7 @@ cdef class Passes:
             target = self.tile + column * SHORT * LANES
             if self.is_blank:
                 # Idle lanes and spare rows hold real data, which keeps them off slow paths.
-                for row in range(self.tile_rows):
+                for row in range(blank_rows):
                     value = source[min(row, length - 1) * stride]
                     for other in range(LANES):
                         target[row * LANES + other] = value
