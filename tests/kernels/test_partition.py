@@ -31,6 +31,11 @@ def test_the_rule_for_the_number_of_groups(n):
     assert labels(np.arange(float(n))).max() + 1 == expected
 
 
+@pytest.mark.parametrize(("n", "k", "g"), [(125, 3, 17), (153, 4, 16), (161, 4, 16), (162, 4, 18)])
+def test_the_rule_passes_over_17_groups_from_four_parameters_on(n, k, g):
+    assert labels(np.arange(float(n)), k=k).max() + 1 == g
+
+
 def test_zeta_sets_the_number_of_groups():
     assert labels(np.arange(1000.0), zeta=0.05).max() + 1 == 24
 

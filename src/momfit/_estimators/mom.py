@@ -32,8 +32,8 @@ class MOM(Method):
     ----------
     groups
         A count, one label for each row, or the name of a column of labels. None takes
-        g = ceil(8 log(1/zeta)), lowered until each group has 2k + 1 rows, and halved with a
-        warning where groups that small cannot fit the curve.
+        g = ceil(8 log(1/zeta)), lowered until each group has 2k + 1 rows (and from 17 to 16 for
+        k > 3), and halved with a warning where groups that small cannot fit the curve.
     zeta
         For that rule. None takes 1/sqrt(T).
     debias

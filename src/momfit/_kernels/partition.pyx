@@ -132,7 +132,9 @@ cdef class Partition:
         if length < 3 * (2 * self.k + 1):
             return 0
         cdef double rule = ceil(-8 * log(self.zeta) if self.zeta else 4 * log(<double>length))
-        return min(<Py_ssize_t>rule, length // (2 * self.k + 1)) if rule >= 3 else 0
+        cdef Py_ssize_t count = min(<Py_ssize_t>rule, length // (2 * self.k + 1))
+        # The 5% test of 17 votes has a level of 4.9%, with no room for the bend of a larger model.
+        return 0 if rule < 3 else count - (count == 17 and self.k > 3)
 
     cdef bint split(self, Py_ssize_t index, uint32_t* scratch) noexcept nogil:
         """Begins a split, with room for its row numbers. False if the last one serves again.
