@@ -1,21 +1,20 @@
 """`fit` and `fit_many`."""
 
 import sys
-import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from momfit._api.complaints import complain, too_few_rows
 from momfit._api.lazy import holds, is_lazy
 from momfit._api.posing import detach, pose
-from momfit._estimators import Estimate, Method, as_method
+from momfit._estimators import Method, as_method
 from momfit._estimators.batch import estimate_batch
 from momfit._inputs.libraries import is_from
 from momfit._results.batch import BatchResult
 from momfit._results.single import Result
-from momfit._solvers.problem import Problem
-from momfit._status import REMEDIES, FitError, FitWarning, Status
+from momfit._status import Status
 
 
 def fit(
@@ -84,7 +83,7 @@ def fit(
         rows = {"x": x, "y": y, "data": data, "sigma": sigma}
         parameters = {"start": start, "bounds": bounds, "fixed": fixed}
         result = fit_partitions(model, rows, parameters, method, rng, workers)
-        _complain(result, result._problem, result._estimate)
+        complain(result)
         return result
     problem, origin = pose(
         method, model, x, y, data, start, bounds, fixed, sigma, rng, workers, False
@@ -96,7 +95,7 @@ def fit(
     detach(problem, origin, estimate.theta)
     result = Result(problem, method, estimate, origin)
     if not estimate.is_plain:
-        _complain(result, problem, estimate)
+        complain(result)
     return result
 
 
@@ -161,50 +160,3 @@ def fit_many(
 
 def _is_lazy_or_labelled(value: Any) -> bool:
     return is_lazy(value) or is_from(value, "xarray", "DataArray", "Dataset")
-
-
-def too_few_rows(method: Method, n_free: int, n_used: int, n_rows: int) -> ValueError:
-    fewest, remedy = method.fewest_rows(n_free)
-    missing = n_rows - n_used
-    return ValueError(
-        f"Too few rows: {n_used}"
-        + (f" are left without the {missing} that have missing values" if missing else "")
-        + f". For {n_free} parameters, {method!r} needs {fewest}. {remedy}"
-    )
-
-
-def _complain(result: Result, problem: Problem, estimate: Estimate) -> None:
-    status = Status(estimate.status[0])
-    if status in REMEDIES:
-        raise FitError(f"The fit found no optimum: {REMEDIES[status]}")
-    for caution in result._inference.cautions():
-        warnings.warn(caution, FitWarning, stacklevel=3)
-    names = np.array(result.names)
-    lower, upper = problem.bounds()
-    pressed = names[(problem.on_bound(estimate.theta) & (lower < upper))[0]]
-    unidentified = names[~result._inference.identified[0]]
-    if len(unidentified):
-        warnings.warn(
-            f"The data do not identify {_listed(unidentified)}: other values fit as well, and the "
-            "standard error is infinite. Fix a parameter, simplify the model, or widen the data.",
-            FitWarning,
-            stacklevel=3,
-        )
-    elif status == Status.UNIDENTIFIED:
-        warnings.warn(
-            "The data do not identify the parameters: other values fit as well, so rely on the "
-            "curve alone. Fix a parameter, or simplify the model.",
-            FitWarning,
-            stacklevel=3,
-        )
-    if len(pressed):
-        warnings.warn(
-            f"The fit ended on the bound of {_listed(pressed)}, which therefore counts as fixed in "
-            "the standard errors. Widen the bound if it was not meant to bind.",
-            FitWarning,
-            stacklevel=3,
-        )
-
-
-def _listed(names: Any) -> str:
-    return ", ".join(repr(str(name)) for name in names[:20]) + ", ..." * (len(names) > 20)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from momfit._api.series import drop_missing, labelled_series, single_series, stacked_series
-from momfit._api.sources import find_sources, read_sigma
+from momfit._api.sources import find_sources, read_sigma, table_for
 from momfit._estimators import Method
 from momfit._inputs import Table
 from momfit._inputs.parameters import draw_seed, read_parameters
@@ -75,7 +75,7 @@ def pose(
 
     origin = Origin(sources.response, sources.names, sources.y.shape[-1] if sources.y.ndim else 0)
     if by is not None:
-        labels = _labels(by, sources.table)
+        labels = table_for(sources.table, "by").column(by) if isinstance(by, str) else by
         rows, origin.labels = labelled_series(single_series(columns, names, response), labels)
         origin.shape, origin.by = (rows.count,), by if isinstance(by, str) else "series"
     elif is_batch:
@@ -131,11 +131,3 @@ def detach(problem: Problem, origin: Origin, theta: Floats) -> None:
         problem.rows = problem.rows.copy(problem.workers)
     if type(problem.engine) is FallbackEngine:
         problem.engine.calls.remember(theta)
-
-
-def _labels(by: Any, table: Table | None) -> Any:
-    if not isinstance(by, str):
-        return by
-    if table is None:
-        raise TypeError("by is the name of a column, but there is no table. Pass data.")
-    return table.column(by)

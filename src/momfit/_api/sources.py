@@ -60,7 +60,7 @@ def find_sources(
     response, values = _response(y, table, None)
     names = None
     if isinstance(x, str):
-        names, x = (x,), _table(table, "x").numbers(x)
+        names, x = (x,), table_for(table, "x").numbers(x)
     elif x is None:
         assert table is not None
         x = table.numbers("x") if "x" in table.names else data
@@ -136,7 +136,7 @@ def _from_family(family: Family, x: Any, y: Any, table: Table | None) -> Sources
     return Sources(family.model, variables, names, values, response, table, None)
 
 
-def _table(table: Table | None, argument: str) -> Table:
+def table_for(table: Table | None, argument: str) -> Table:
     if table is None:
         raise TypeError(f"{argument} is the name of a column, but there is no table. Pass data.")
     return table
@@ -145,7 +145,7 @@ def _table(table: Table | None, argument: str) -> Table:
 def _array(value: Any, table: Table | None, argument: str) -> Floats:
     """An argument that is an array or the name of a column."""
     if isinstance(value, str):
-        return _table(table, argument).numbers(value)
+        return table_for(table, argument).numbers(value)
     return as_numbers(value, argument)
 
 
@@ -173,7 +173,7 @@ def _response(y: Any, table: Table | None, formula: Expression | None) -> tuple[
     columns = [
         _array(y, table, "y")
         if y is not None and name == given
-        else _table(table, "The response").numbers(name)
+        else table_for(table, "The response").numbers(name)
         for name in formula.names
     ]
     tape = _transform(formula)

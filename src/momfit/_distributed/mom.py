@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from momfit._api.fit import too_few_rows
+from momfit._api.complaints import too_few_rows
 from momfit._distributed.arguments import narrowed
 from momfit._distributed.mom_result import PartitionedResult
 from momfit._distributed.partitions import Partitions, Reader
