@@ -64,6 +64,12 @@ def test_outliers_are_judged_by_the_noise_of_their_own_row():
     assert np.flatnonzero(result.outliers).tolist() == [7, 50, 90]
 
 
+def test_noise_that_spans_decades_is_always_modelled():
+    x, y, _ = draw(FADING, "proportional", (400, 100))
+    result = momfit.fit_many(FADING.formula, x, y, method="mm", start=FADING.truth)
+    assert (result.noise.power > 0).all()
+
+
 def test_constant_noise_is_seldom_modelled():
     x, y = GROWTH.draw((1000, 100))
     y[:, ::10] += 1

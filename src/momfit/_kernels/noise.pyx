@@ -9,6 +9,7 @@ from libc.math cimport INFINITY, NAN, exp, fabs, log, sqrt
 
 from .arrays cimport floats_of, new_array
 from .rows cimport column_of
+from .sample cimport is_level
 from .shapes cimport GROSS, Shape, Trial, Trials, dispersion_at, size_at
 
 cnp.import_array()
@@ -102,10 +103,12 @@ cdef class Shapes(Trials):
         return has_some
 
     cdef Mixture average(self, Py_ssize_t index, Py_ssize_t first) noexcept nogil:
-        cdef Py_ssize_t place
+        cdef Py_ssize_t place, length = self.rows.series.spans[index].length
         cdef Factors low, high
         cdef double odds, least = INFINITY, total = 0
         cdef Trial* trial
+        # A steep shape lies beyond a hump in the cost, but then the fit would have found it.
+        self.patience = 30 if is_level(self.fit_sds + first, length) else INFINITY
         self.try_all(index, first, True)
         for place in range(self.n):
             self.sizes[place] = self.fit_sds[first + self.drawn[place]]

@@ -46,6 +46,7 @@ cdef class Trials:
     cdef const double* floors
     cdef double low, high, least
     cdef double tie, silent_mean
+    cdef double patience  # the greatest rise in cost that a search of c goes on through
     cdef Py_ssize_t n_silent
     cdef Py_ssize_t response, weight, k, most, n, rank, n_trials, per_decade
     cdef uint64_t seed

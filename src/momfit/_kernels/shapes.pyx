@@ -101,6 +101,7 @@ cdef class Trials:
         silences = silences.astype(float)
         self.omitted = floats_of(silences, rows.total)
         self.steps, self.floors = floats_of(steps, rows.count), floats_of(floors, rows.count)
+        self.patience = INFINITY
         self.response, self.weight, self.seed, self.k, self.most = response, weight, seed, k, most
         cdef cnp.ndarray memory = new_array(cnp.NPY_FLOAT64, (13 + 2 * k) * most + 1)
         cdef double* cursor = <double*>cnp.PyArray_DATA(memory)
@@ -287,7 +288,7 @@ cdef class Trials:
             cost = self.attempt(Shape(1, base, span, offset), 0, 0)
             cost = min(cost, self.attempt(Shape(0.5, base, span, offset), 0, 0))
             least = min(least, cost)
-            if cost > least + min(4 + 0.7 * self.n, 25 + 0.02 * self.n):
+            if cost > least + min(4 + 0.7 * self.n, self.patience):
                 return
             offset /= 10 ** (1.0 / self.per_decade)
 
