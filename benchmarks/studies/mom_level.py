@@ -61,7 +61,7 @@ def show(header, rows):
 
 
 if __name__ == "__main__":
-    sizes = 100, 160, 500, 1000, 10_000
+    sizes = 100, 160, 180, 500, 1000, 10_000
     show(
         ["model", "errors", *(f"T = {rows:,}" for rows in sizes)],
         (
@@ -71,6 +71,7 @@ if __name__ == "__main__":
         ),
     )
     cases = [(name, noise, "mom") for name, noise in SKEWED.items()]
+    cases += [("normal, three times as large", lambda rng, shape: rng.normal(0, 3, shape), "mom")]
     cases += [(f"{n}, `debias=False`", f, momfit.MOM(debias=False)) for n, f in NOISES.items()]
     show(
         ["errors", "T = 100", "T = 1,000"],

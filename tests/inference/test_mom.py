@@ -94,6 +94,17 @@ def test_the_joint_test_has_power_near_and_far(null):
     assert np.mean(fits.test(null).pvalue <= 0.05) > 0.9
 
 
+def test_the_level_holds_where_the_rule_would_give_seventeen_small_groups():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (4000, 160))
+    y = 1 + 4 / (1 + np.exp(5 - x)) + rng.standard_t(2, x.shape)
+    model, truth = "a + (b - a)/(1 + exp((m - x)/s))", {"a": 1, "b": 5, "m": 5, "s": 1}
+    fits = momfit.fit_many(model, x, y, method="mom", start=truth)
+    # Seventeen groups reject s in 6.7%. The Monte Carlo error is 0.3.
+    for name, value in truth.items():
+        assert np.mean(fits.test({name: value}).pvalue <= 0.05) < 0.055
+
+
 def test_a_joint_chi2_test_is_refused_unless_it_can_hold_its_level():
     x, y = GROWTH.draw((1000, 1200), noise=0.3)
     truth = {"a": 1.0, "b": 0.8}
