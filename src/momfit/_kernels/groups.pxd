@@ -37,6 +37,7 @@ cdef class Groups:
     cdef double* pool(self, bint is_weighted) noexcept nogil
     cdef void shift_centre(self) noexcept nogil
     cdef double mean_cost(self) noexcept nogil
+    cdef Py_ssize_t count_wild(self) noexcept nogil
     cdef bint has_information(self) noexcept nogil
     cdef double rounding(self) noexcept nogil
     cdef double measure_move(self) noexcept nogil

@@ -160,6 +160,16 @@ cdef class Groups:
                 n += 1
         return exp(total / n) if 2 * n > self.g else INFINITY
 
+    cdef Py_ssize_t count_wild(self) noexcept nogil:
+        """How many groups cost ten times the least, as those with an outlier do."""
+        cdef Py_ssize_t group, count = 0
+        cdef double least = INFINITY
+        for group in range(self.g):
+            least = min(least, self.linear.cost[group])
+        for group in range(self.g):
+            count += not self.linear.cost[group] <= 10 * least
+        return count
+
     cdef bint has_information(self) noexcept nogil:
         """Whether, at the last linearisation, some group had information on each parameter."""
         cdef Py_ssize_t group, i

@@ -258,16 +258,20 @@ cdef class GroupFits(Groups):
         return True
 
     cdef int step_on_sample(self, Py_ssize_t thinning) except -1 nogil:
-        """The first steps need only some rows of long groups, or one pack of short ones."""
+        """The first steps need only one pack of short groups, or else some rows of each."""
         cdef Py_ssize_t g = self.g
-        if thinning > 1:
-            return self.step_boldly(thinning, True)
-        if g <= LANES or self.partition.scheme in (CONTIGUOUS, LABELLED):
-            return True
-        self.g = self.groups.series.count = LANES
-        cdef bint is_near = self.step_boldly(1, True)
-        self.g = self.groups.series.count = g
-        return is_near
+        cdef bint is_near
+        if thinning == 1 and g > LANES and self.partition.scheme not in (CONTIGUOUS, LABELLED):
+            self.g = self.groups.series.count = LANES
+            is_near = self.step_boldly(1, True) and self.count_wild() < 3
+            self.g = self.groups.series.count = g
+            if is_near:
+                return True
+            # Fewer rows in each group leave more groups free of outliers.
+            memcpy(self.centre, self.start, 8 * self.k)
+        if thinning == 1 and self.partition.length >= 3 * g * (2 * self.k + 1):
+            thinning = 3
+        return thinning == 1 or self.step_boldly(thinning, True)
 
     cdef int step_boldly(self, Py_ssize_t thinning, bint is_sample) except -1 nogil:
         """Whether the steps close in quickly. They give up at the first sign of trouble."""
