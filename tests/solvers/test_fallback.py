@@ -10,7 +10,7 @@ import momfit
 from momfit import NLS
 from momfit._api.posing import pose
 from momfit._expressions import call
-from momfit._kernels.callback import CENTRAL, CHECKED
+from momfit._kernels.differences import CENTRAL, CHECKED
 from momfit._models.losses import Loss, RowTerms
 from momfit._status import Status
 

@@ -13,7 +13,7 @@ kernel_args = [
 fs = import('fs')
 modules = [
   'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'queue', 'gauss_newton',
-  'callback', 'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
+  'differences', 'callback', 'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
   'search', 'heats', 'waves', 'moves',
   'algebra', 'descent', 'errors', 'signs', 'likelihood', 'robust_scale', 'sample', 'shapes', 'noise', 'subsets', 'leverage', 'mm',
 ]

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from momfit._kernels.callback import Curve
+from momfit._kernels.differences import Curve
 from momfit._typing import Floats
 
 class LeavesBounds(Exception): ...

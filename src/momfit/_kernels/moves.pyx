@@ -9,11 +9,12 @@ from libc.math cimport INFINITY, fabs, isfinite, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy, memset
 
+from .algebra cimport dot
 from .arrays cimport floats_of, integers_of, new_array
 
 cnp.import_array()
 
-from .callback import CENTRAL, CHECKED, ROUGH
+from .differences import CENTRAL, CHECKED, ROUGH
 
 
 class LeavesBounds(Exception):
@@ -22,14 +23,6 @@ class LeavesBounds(Exception):
 
 class OutOfPasses(Exception):
     """Stops SciPy, which would warn on reaching a limit of its own."""
-
-
-cdef double squares_of(const double* values, Py_ssize_t n) noexcept:
-    cdef double[4] parts = [0, 0, 0, 0]
-    cdef Py_ssize_t row
-    for row in range(n):
-        parts[row & 3] += values[row] * values[row]
-    return (parts[0] + parts[1]) + (parts[2] + parts[3])
 
 
 def squared_terms(cnp.ndarray y not None, cnp.ndarray root, values):
@@ -42,7 +35,7 @@ def squared_terms(cnp.ndarray y not None, cnp.ndarray root, values):
     cdef double* out = floats_of(residuals, n)
     for row in range(n):
         out[row] = (heights[row] - fitted[row]) * (1 if roots == NULL else roots[row])
-    return residuals, root, squares_of(out, n)
+    return residuals, root, dot(out, out, n)
 
 
 cdef class BestPoint:
@@ -165,7 +158,7 @@ cdef class Moves:
                 return padded
         memcpy(out, floats_of(residuals, self.n), 8 * self.n)
         if not self.is_squared:
-            out[self.n_padded - 1] = sqrt(max(cost + self.offset - squares_of(out, self.n), 0))
+            out[self.n_padded - 1] = sqrt(max(cost + self.offset - dot(out, out, self.n), 0))
         return padded
 
     def slopes(self, move):
@@ -181,6 +174,6 @@ cdef class Moves:
             memcpy(
                 out + i * self.n_padded, rows + integers_of(self.free, 0)[i] * self.n, 8 * self.n
             )
-        if not isfinite(squares_of(out, size)):
+        if not isfinite(dot(out, out, size)):
             memset(out, 0, 8 * size)
         return matrix

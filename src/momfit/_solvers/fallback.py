@@ -9,7 +9,8 @@ import numpy as np
 
 from momfit._expressions import column, compile_program, constant, parameter
 from momfit._inputs import as_numbers
-from momfit._kernels.callback import CENTRAL, ROUGH, CallbackSolver, Curve
+from momfit._kernels.callback import CallbackSolver
+from momfit._kernels.differences import CENTRAL, ROUGH, Curve
 from momfit._kernels.machine import Tape
 from momfit._kernels.moves import squared_terms
 from momfit._kernels.rows import Rows, rectangular

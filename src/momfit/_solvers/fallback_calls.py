@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from momfit._inputs import as_numbers, brief
-from momfit._kernels.callback import CENTRAL, Curve
+from momfit._kernels.differences import CENTRAL, Curve
 from momfit._kernels.rows import Rows
 from momfit._models.model import Model
 from momfit._solvers.fallback_argument import Argument, copier, take_rows, take_series

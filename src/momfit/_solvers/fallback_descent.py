@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from momfit._kernels.callback import CENTRAL, CHECKED, ROUGH, Curve, gauss_newton_step
+from momfit._kernels.callback import gauss_newton_step
+from momfit._kernels.differences import CENTRAL, CHECKED, ROUGH, Curve
 from momfit._kernels.moves import BestPoint, LeavesBounds, Moves, OutOfPasses
 from momfit._status import Status
 from momfit._typing import Flags, Floats
