@@ -6,9 +6,9 @@ from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from .arrays cimport data_of, floats_of, integers_of, new_array
-from .order cimport bucket_of
 from .rows cimport Rows, column_of
 from .solver cimport CONVERGED, ON_BOUND, POOR_FIT, Solver, Values, row_of, values_of
+from .sorting cimport bucket_of
 
 cnp.import_array()
 

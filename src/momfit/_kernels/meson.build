@@ -12,10 +12,18 @@ kernel_args = [
 
 fs = import('fs')
 modules = [
-  'tasks', 'rows', 'machine', 'triangle', 'solver', 'passes', 'lanes', 'queue', 'gauss_newton',
-  'differences', 'callback', 'order', 'adequacy', 'symmetry', 'partition', 'groups', 'mom',
-  'search', 'heats', 'waves', 'moves',
-  'algebra', 'descent', 'errors', 'signs', 'likelihood', 'robust_scale', 'sample', 'shapes', 'noise', 'subsets', 'leverage', 'mm',
+  # Data and arithmetic
+  'tasks', 'rows', 'machine', 'algebra', 'triangle', 'order', 'sorting',
+  # Solvers
+  'solver', 'passes', 'lanes', 'queue', 'gauss_newton', 'differences', 'callback', 'moves', 'descent',
+  # Starts
+  'search', 'heats', 'waves', 'symmetry', 'adequacy',
+  # MOM
+  'partition', 'groups', 'mom',
+  # MM
+  'robust_scale', 'sample', 'shapes', 'noise', 'subsets', 'leverage', 'mm',
+  # Inference
+  'errors', 'signs', 'likelihood',
 ]
 foreach name : modules
   py.extension_module(

@@ -12,9 +12,9 @@ from libc.string cimport memset
 
 from .arrays cimport carve, new_array
 from .machine cimport LANES
-from .order cimport bucket_of, sort_order
 from .random cimport next_below, skip_ahead
 from .rows cimport Rows, Span, column_of
+from .sorting cimport bucket_of, sort_order
 
 cnp.import_array()
 

@@ -3,8 +3,9 @@
 from libc.math cimport INFINITY, NAN, fabs, log, remainder, rint
 from libc.stdint cimport int64_t, uint64_t
 
-from .order cimport median_of, sort_order
+from .order cimport median_of
 from .random cimport next_below
+from .sorting cimport sort_order
 
 
 cdef Py_ssize_t draw_rows(

@@ -8,8 +8,9 @@ from libc.string cimport memcpy
 
 from .arrays cimport allocate, floats_of, new_array
 from .machine cimport Interpreter, Tape
-from .order cimport median_of, select, sort_order
+from .order cimport median_of, select
 from .rows cimport Rows, Span, column_of
+from .sorting cimport sort_order
 
 cnp.import_array()
 
