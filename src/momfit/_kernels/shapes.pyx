@@ -23,6 +23,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, copysign, fabs, isfinite, log, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
+from .algebra cimport add_multiple, dot
 from .arrays cimport carve, floats_of, new_array
 from .order cimport select
 from .robust_scale cimport median_size
@@ -56,26 +57,12 @@ cdef double project_out(double* columns, Py_ssize_t n, Py_ssize_t count) noexcep
     """Makes column `count` orthonormal to those before it, and returns the length it had left."""
     cdef double* column = columns + count * n
     cdef Py_ssize_t other, row
-    cdef double overlap
     for other in range(count):
-        overlap = dot(column, columns + other * n, n)
-        for row in range(n):
-            column[row] -= overlap * columns[other * n + row]
+        add_multiple(column, -dot(column, columns + other * n, n), columns + other * n, n)
     cdef double length = sqrt(dot(column, column, n)), inverse = 1 / length
     for row in range(n):
         column[row] *= inverse
     return length
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    cdef double[4] parts = [0, 0, 0, 0]  # so that no addition waits for the one before
-    cdef Py_ssize_t block, lane
-    for block in range(n >> 2):
-        for lane in range(4):
-            parts[lane] += a[4 * block + lane] * b[4 * block + lane]
-    for lane in range(n & 3):
-        parts[lane] += a[n - 1 - lane] * b[n - 1 - lane]
-    return (parts[0] + parts[1]) + (parts[2] + parts[3])
 
 
 cdef class Trials:

@@ -7,7 +7,7 @@ to subsets of k + 1 rows. The best few are refined by reweighted least squares.
 cimport numpy as cnp
 from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from .arrays cimport carve, new_array
 from .random cimport next_below
@@ -168,6 +168,8 @@ cdef class SubsetSearch:
             self.put(0, self.seeds + i * self.k)
             self.consider(0)
         for i in range(self.n_starts):
+            if i and memcmp(self.starts + i * self.k, self.starts, 8 * self.k) == 0:
+                continue
             self.put(0, self.starts + i * self.k)
             self.consider(0)
             self.solve(self.squares, &self.sample, 1, 0.1, 40)
