@@ -30,6 +30,7 @@ cdef struct LongPass:
     int lane
     const double* parameters
     double* chunks
+    Py_ssize_t n_chunks, share  # in all, and in a task
 
 
 @cython.final
@@ -185,13 +186,15 @@ cdef class Passes:
 
     cdef int run_long(self, int lane, const double* parameters, double* sums) except -1 nogil:
         cdef Py_ssize_t chunk, entry, n_chunks = (self.length[lane] + CHUNK - 1) // CHUNK
-        cdef LongPass job = LongPass(<void*>self, lane, parameters + lane, NULL)
+        cdef LongPass job = LongPass(
+            <void*>self, lane, parameters + lane, NULL, n_chunks, 1 + min(n_chunks // 16, 7)
+        )
         cdef const double* part = self.chunk
         if self.workers > 1 and n_chunks >= 4:
             job.chunks = <double*>malloc(8 * n_chunks * self.n_sums)
         try:
             if job.chunks != NULL:
-                run_tasks(sum_in_thread, &job, n_chunks, self.workers)
+                run_tasks(sum_in_thread, &job, (n_chunks - 1) // job.share + 1, self.workers)
             else:
                 self.point_at(self.index[lane], parameters + lane)
             for chunk in range(n_chunks):
@@ -290,14 +293,17 @@ cdef class Passes:
         return value * value
 
 
-cdef int sum_in_thread(void* context, Py_ssize_t chunk) except -1 with gil:
+cdef int sum_in_thread(void* context, Py_ssize_t task) except -1 with gil:
     cdef LongPass* job = <LongPass*>context
     cdef Passes owner = <Passes>job.passes
     cdef Passes passes = Passes(owner.tape, owner.k, owner.response, owner.weight, 1)
+    cdef Py_ssize_t chunk, lane = job.lane
     passes.problems = owner.problems
     with nogil:
-        passes.point_at(owner.index[job.lane], job.parameters)
-        passes.sum_chunk(
-            chunk, owner.length[job.lane], owner.stride[job.lane], job.chunks + chunk * owner.n_sums
-        )
+        passes.point_at(owner.index[lane], job.parameters)
+        for chunk in range(task * job.share, min((task + 1) * job.share, job.n_chunks)):
+            passes.sum_chunk(
+                chunk, owner.length[lane], owner.stride[lane], job.chunks + chunk * owner.n_sums
+            )
+            note_work(&passes.work, CHUNK * (owner.tape.n_body + owner.n_sums))
     return 0

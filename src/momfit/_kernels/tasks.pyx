@@ -6,19 +6,27 @@ from momfit._parallel import raise_if_cancelled, spread
 
 
 cdef class BoundTask:
+    """Runs a stretch of the tasks, since a thread must wait for the GIL between stretches."""
+
     cdef Task task
     cdef void* context
+    cdef Py_ssize_t count, n_stretches
 
-    def __call__(self, Py_ssize_t index):
+    def __call__(self, Py_ssize_t stretch):
+        cdef Py_ssize_t index, size = self.count // self.n_stretches
+        cdef Py_ssize_t extra = self.count % self.n_stretches
+        cdef Py_ssize_t first = stretch * size + min(stretch, extra)
         with nogil:
-            self.task(self.context, index)
+            for index in range(first, first + size + (stretch < extra)):
+                self.task(self.context, index)
 
 
 cdef int run_in_threads(Task task, void* context, Py_ssize_t count, int workers) except -1 with gil:
     cdef BoundTask bound = BoundTask()
-    bound.task = task
-    bound.context = context
-    spread(bound, count, workers)
+    bound.task, bound.context, bound.count = task, context, count
+    # Ctrl-C is heard between stretches, so they stay short.
+    bound.n_stretches = min(count, max(4 * <Py_ssize_t>workers, count // 16))
+    spread(bound, bound.n_stretches, workers)
     return 0
 
 
