@@ -25,21 +25,23 @@ _HAS_ESTIMATE = np.array([s in (Status.CONVERGED, Status.UNIDENTIFIED) for s in 
 
 
 def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> Estimate:
-    """Series that fail get NaN, so that nothing computed from them can pass for an answer."""
     rows = problem.rows
     fewest = method.fewest_rows(problem.n_free)[0]
     is_one_piece = rows.count == 1 or (problem.workers == 1 and rows.total < _MOST_ROWS_AT_ONCE)
     if is_one_piece and rows.shortest >= fewest and not progress:
-        estimate = method.estimate(problem)
-    else:
-        estimate = _on_threads(method, problem, np.flatnonzero(problem.lengths >= fewest), progress)
-    engine = problem.engine
-    if exact := find_exact_fits(rows, engine.response, engine.weight, estimate.cost):
+        return _estimate_piece(method, problem)
+    return _on_threads(method, problem, np.flatnonzero(problem.lengths >= fewest), progress)
+
+
+def _estimate_piece(method: Method, problem: Problem) -> Estimate:
+    """Series that fail get NaN, so that nothing computed from them can pass for an answer."""
+    estimate, engine = method.estimate(problem), problem.engine
+    if exact := find_exact_fits(problem.rows, engine.response, engine.weight, estimate.cost):
         _mark_silent(problem, estimate, np.array(exact))
     if mark_overflowing(problem, estimate.theta, estimate.status, estimate.is_plain):
         estimate.is_plain = False
     if not estimate.is_plain:
-        family = problem.engine.model.family
+        family = engine.model.family
         if family is not None and family.is_redundant:
             # Its least cost is often at infinite parameters, which is no harm to the curve.
             is_drifting = np.isin(estimate.status, _DRIFTING) & np.isfinite(estimate.cost)
@@ -74,7 +76,7 @@ def _on_threads(method: Method, problem: Problem, eligible: Integers, progress: 
     def run(piece: int) -> None:
         span = spans[piece]
         index = span if len(eligible) == rows.count else eligible[span]
-        parts[piece] = index, method.estimate(serial.take(index))
+        parts[piece] = index, _estimate_piece(method, serial.take(index))
         shown.advance(span.stop - span.start)
 
     with Progress("Fitting series", len(eligible), progress) as shown:

@@ -28,9 +28,13 @@ Work = Callable[[Problem, Integers], Value]
 
 def cut(sizes: Integers, most: float, is_alone: Flags | bool = False) -> list[slice]:
     """Runs of neighbours whose sizes add up to about `most`. A larger one is a run of its own."""
-    is_alone = is_alone | (sizes > most)
-    is_cut = (np.diff((sizes.cumsum() - sizes) // most) > 0) | is_alone[1:] | is_alone[:-1]
-    return [slice(*ends) for ends in pairwise([0, *(is_cut.nonzero()[0] + 1).tolist(), len(sizes)])]
+    if not len(sizes):
+        return [slice(0, 0)]
+    before = sizes.cumsum() - sizes
+    (alone,) = (is_alone | (sizes > most)).nonzero()
+    full = before.searchsorted(most * np.arange(before[-1] // most + 1))
+    cuts = {*full.tolist(), *alone.tolist(), *(alone + 1).tolist(), len(sizes)}
+    return [slice(*ends) for ends in pairwise(sorted(cuts))]
 
 
 def in_pieces(problem: Problem, work: Work[Floats]) -> Floats:
