@@ -201,4 +201,5 @@ def test_workers(race, problem, method, is_batch):
     ours = partial(one, workers=2)
     np.testing.assert_array_equal(ours().theta, one().theta)
     work = f"`workers=2`, {method.upper()}, {size}"
-    race("targets", work, problem.name, ours, {"one thread": Runner(one, target=1.7)})
+    # A round in which neither core is disturbed is rarer.
+    race("targets", work, problem.name, ours, {"one thread": Runner(one, target=1.7)}, patience=4)

@@ -23,7 +23,7 @@ def race(benchmark, request):
     """
     budget, fewest = (0.1, 2) if request.config.option.quick else (0.4, 4)
 
-    def run(table, work, column, ours, peers=None, **facts):
+    def run(table, work, column, ours, peers=None, patience=1, **facts):
         ours, peers = Runner(ours), peers or {}
         lap = sum(runner.calibrate() for runner in (ours, *peers.values()))
 
@@ -34,7 +34,8 @@ def race(benchmark, request):
                 ours.call()  # The peers have emptied the caches, as a loop of fits would not.
 
         benchmark.group = work
-        benchmark.pedantic(ours.round, setup=run_peers, rounds=max(fewest, int(budget / lap)))
+        rounds = patience * max(fewest, int(budget / lap))
+        benchmark.pedantic(ours.round, setup=run_peers, rounds=rounds)
         benchmark.extra_info.update(
             table=table,
             work=work,

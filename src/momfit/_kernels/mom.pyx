@@ -283,8 +283,8 @@ cdef class GroupFits(Groups):
             if not self.vote_by_steps() or self.hold_bounds():
                 return False
             move = self.measure_move()
-            # What is left after a move of 30 standard errors, two full steps can mend.
-            if is_sample and move * thinning <= 1000 * NEAR:
+            # What is left after a move of 25 standard errors, two full steps can mend.
+            if is_sample and move * thinning <= 625 * NEAR:
                 return True
             # The next move would be about as much shorter again.
             if step and move <= NEAR and move * move <= STILL * max(move, last_move):
