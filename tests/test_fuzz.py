@@ -177,6 +177,10 @@ def test_random_calls_give_a_result_or_a_clear_refusal(round_):
     assert sum(check_call(seed) for seed in range(60 * round_, 60 * round_ + 60)) > 15
 
 
+def test_mm_ends_where_its_widest_cutoff_overflows():
+    assert check_call(486)
+
+
 def damaged(value, rng):
     if isinstance(value, bytes):
         return pick(rng, value[1:], value + b"\1", bytes(not flag for flag in value))

@@ -80,7 +80,9 @@ cdef class Search(LeverageSearch):
         memcpy(self.best, self.points, 8 * self.k)
         for place in range(n_starts):
             self.put(place, self.starts + place * self.k)
-        while wide > 1.2 * cutoff:
+        for _ in range(7):  # counted, since an infinite cutoff never shrinks
+            if not wide > 1.2 * cutoff:
+                break
             for place in range(n_starts):
                 self.cutoffs[place] = wide
             self.solve(self.reweighted, &self.whole, n_starts, 0.3, 4 if count else 12)
