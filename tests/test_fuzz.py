@@ -177,8 +177,16 @@ def test_random_calls_give_a_result_or_a_clear_refusal(round_):
     assert sum(check_call(seed) for seed in range(60 * round_, 60 * round_ + 60)) > 15
 
 
-def test_mm_ends_where_its_widest_cutoff_overflows():
-    assert check_call(486)
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(486, id="MM's widest cutoff overflows"),
+        pytest.param(922, id="a joint MOM test of counts that were all refused"),
+        pytest.param(106438, id="the absolute loss on groups of fewer than k rows"),
+    ],
+)
+def test_rare_calls_give_a_result(seed):
+    assert check_call(seed)
 
 
 def damaged(value, rng):

@@ -226,3 +226,14 @@ def test_groups_that_cannot_fit_a_narrow_peak_are_made_larger_unless_they_were_a
     null = dict(zip(r.names[:2], truth, strict=False))
     alone = [fit.test(null).pvalue for fit in (r, momfit.fit(PEAK.formula, x, wide, method="mom"))]
     np.testing.assert_allclose(fits.test(null).pvalue, alone)
+
+
+def test_a_long_series_of_invalid_counts_leaves_the_joint_test_of_a_short_one_alone():
+    x = np.r_[np.linspace(0, 2, 100), np.linspace(0, 2, 1000)]
+    y = np.random.default_rng(0).poisson(20 * np.exp(0.5 * x)).astype(float)
+    y[-1] = -1
+    options = {"method": MOM(loss="poisson"), "start": [15, 0.6]}
+    fits = momfit.fit_many("a*exp(b*x)", x, y, by=np.arange(1100) >= 100, **options)
+    alone = momfit.fit("a*exp(b*x)", x[:100], y[:100], **options)
+    null = {"a": 20, "b": 0.5}
+    np.testing.assert_allclose(fits.test(null).pvalue, [alone.test(null).pvalue, np.nan])

@@ -152,7 +152,8 @@ def _through_nearest(problem: Problem, theta: Floats) -> Floats:
         return theta
     distances = problem.by_series(rows_in_blocks(problem, _distances(theta)))
     # NaN comes last.
-    nearest = np.argpartition(distances, problem.n_free - 1, axis=1)[:, : problem.n_free]
+    wanted = min(problem.n_free, problem.rows.longest)
+    nearest = np.argpartition(distances, wanted - 1, axis=1)[:, :wanted]
     positions = np.sort(np.minimum(nearest, problem.lengths[:, None] - 1))
     few = problem.select_rows(np.arange(len(theta)), positions)
     return few.engine.solver().solve(few.rows, theta, few.lower, few.upper, max_passes=10)[0]
