@@ -1,7 +1,7 @@
 project(
   'momfit', 'c', 'cpp', 'cython',
   license: 'BSD-3-Clause',
-  meson_version: '>=1.3',
+  meson_version: '>=1.13',
   default_options: ['buildtype=release', 'b_ndebug=if-release', 'c_std=c11', 'cpp_std=c++17'],
 )
 

@@ -72,7 +72,7 @@ def r_session(problem: Problem, x: Floats, y: Floats, package: str = "stats") ->
 
         if not evaluate(f"0 + suppressWarnings(require({package}, quietly = TRUE))")[0]:
             pytest.skip(f"R's {package} is not installed")
-        start = ", ".join(map("{} = {}".format, problem.names, problem.start))
+        start = ", ".join(map("{} = {}".format, problem.names, problem.start, strict=True))
         evaluate(
             f"{{d <- data.frame(x = c{tuple(x.tolist())}, y = c{tuple(y.tolist())}); "
             f"f <- y ~ {problem.formula}; start <- c({start}); 0}}"

@@ -32,7 +32,7 @@ def imports(file):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 if found := re.match(r"momfit\.(\w+)", prefix + alias.name):
-                    yield found[1], node in tree.body
+                    yield found[1], not node.is_lazy
 
 
 def test_the_table_names_every_layer():

@@ -110,7 +110,7 @@ def test_fits_leak_no_memory(method):
             momfit.fit(DECAY.formula, x, y, method=method, start=DECAY.start).stderr  # noqa: B018
         gc.collect()
         # Python's cache of attributes keeps names by their address, so it can take long to fill.
-        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        sys._clear_internal_caches()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()

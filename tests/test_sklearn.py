@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold
@@ -27,8 +26,6 @@ FEW_ROWS = dict.fromkeys(
     ],
     "the check has 12 rows or fewer, and MOM's rule needs 15 for two parameters",
 )
-if sklearn.__version__.startswith("1.6."):  # later versions give this check 15 rows
-    FEW_ROWS["check_n_features_in_after_fitting"] = FEW_ROWS["check_fit2d_1feature"]
 EXPECTED_FAILURES = {"mm": WEIGHTS, "mom": WEIGHTS | FEW_ROWS}
 
 RNG = np.random.default_rng(0)

@@ -1,6 +1,10 @@
 """What this installation runs on."""
 
 import sys
+lazy import platform
+
+lazy import numpy
+lazy import scipy
 
 from momfit._kernels.machine import INSTRUCTION_SET, INSTRUCTION_SETS
 
@@ -9,11 +13,6 @@ __version__ = "0.1.0"
 
 def show_config() -> None:
     """Prints the versions and the instruction set in use, which MOMFIT_ISA overrides at import."""
-    import platform
-
-    import numpy
-    import scipy
-
     lines = {
         "momfit": __version__,
         "Python": sys.version.split()[0],

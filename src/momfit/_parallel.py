@@ -21,8 +21,7 @@ def count_workers(workers: int) -> int:
         raise TypeError(f"workers must be an integer, not {type(workers).__name__}.") from None
     if asked > 0:
         return asked
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = (cores or 1) + 1 + asked
+    count = (os.process_cpu_count() or 1) + 1 + asked
     if asked == 0 or count < 1:
         raise ValueError(f"workers is {asked}. Pass a number of threads, or -1 for every core.")
     return count

@@ -19,7 +19,7 @@ class Progress:
         self._lock = threading.Lock()
         self._redraws = is_shown and (sys.stderr.isatty() or "ipykernel" in sys.modules)
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def advance(self, count: int) -> None:

@@ -227,12 +227,16 @@ class Holder:
 
     __call__ = method
 
+    def annotated(self, x: OnlyForTypeCheckers, a, b):  # noqa: F821
+        return decay(x, a, b)
+
 
 @pytest.mark.parametrize(
     ("model", "start", "names"),
     [
         (Holder().method, START, ("a", "b")),
         (Holder(), None, ("a", "b")),
+        (Holder().annotated, START, ("a", "b")),
         (functools.partial(lambda x, a, b, c: decay(x, a, b) + c, c=0), None, ("a", "b")),
         (functools.wraps(decay)(lambda *args: decay(*args)), None, ("a", "b")),
         (lambda x, *p: decay(x, *p), START, ("p0", "p1")),

@@ -63,11 +63,6 @@ def test_gives_scipys_answer(model, options):
     if np.ndim(options["ydata"]) == 0:
         model = lambda x, a, b, f=model: f(x, a, b) - Y  # noqa: E731
     theta, cov = momfit.curve_fit(model, **options)
-    if isinstance(options.get("sigma"), float):  # which SciPy 1.13 does not take
-        options["sigma"] = np.full(len(Y), options["sigma"])
-    if "nan_policy" in options:  # SciPy 1.13 leaves rows out of the data, but not of sigma
-        options["sigma"] = options["sigma"][np.ix_(*[~np.isnan(GAPS)] * 2)]
-        options |= {"xdata": X[~np.isnan(GAPS)], "ydata": GAPS[~np.isnan(GAPS)]}
     expected = optimize.curve_fit(model, **options)
     assert_allclose(theta, expected[0], rtol=1e-5)
     assert_allclose(cov, expected[1], rtol=1e-3)

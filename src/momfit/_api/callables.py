@@ -15,8 +15,8 @@ from momfit._solvers.fallback_argument import Argument, broadcasts, copier, map_
 from momfit._solvers.fallback_calls import CallableModel
 from momfit._typing import Floats
 
-Function = Callable[..., Any]
-Shape = tuple[int, ...]
+type Function = Callable[..., Any]
+type Shape = tuple[int, ...]
 
 _ONLY_X: tuple[str, ...] = ("x",)
 _WHOLE = {"i": np.int64, "u": np.int64, "b": np.bool_}
@@ -92,7 +92,7 @@ def _variables(x: Any, shape: Shape, is_batch: bool) -> tuple[list[Floats], Any]
             parts = [as_numbers(part, "x") for part in x]
             return (parts, tuple) if all(_has_rows(part, shape) for part in parts) else None
         values = as_numbers(x, "x")
-    except (TypeError, ValueError):  # dates or labels, which the function may well understand
+    except TypeError, ValueError:  # dates or labels, which the function may well understand
         return None
     if values.ndim == 1 and values.shape == shape[-1:]:
         return [values], np.ndarray
@@ -168,7 +168,7 @@ def _numeric(table: Table, names: tuple[str, ...], shape: Shape) -> dict[str, Fl
     for name in names:
         try:
             values = table.numbers(name)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             continue
         if broadcasts(values.shape, shape) and (values.shape != (1,) or shape == (1,)):
             columns[name] = values

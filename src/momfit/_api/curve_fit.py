@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import optimize
 
 from momfit._api import curve_fit_arguments as arguments
 from momfit._api.fit import fit
@@ -140,8 +141,6 @@ def curve_fit(
                 else (theta, cov)
             )
 
-    from scipy import optimize
-
     answer: tuple[Any, ...] = optimize.curve_fit(  # type: ignore[call-overload]
         f, x, y, p0, sigma, absolute_sigma, check_finite, bounds, method, jac,
         full_output=full_output, **kwargs,
@@ -219,9 +218,7 @@ def _covariance(problem: Problem, theta: Floats, absolute_sigma: bool, is_lm: bo
 
 
 def _warn(message: str, stacklevel: int = 3) -> None:
-    from scipy.optimize import OptimizeWarning
-
-    warnings.warn(message, OptimizeWarning, stacklevel=stacklevel)
+    warnings.warn(message, optimize.OptimizeWarning, stacklevel=stacklevel)
 
 
 def _report(
@@ -231,11 +228,9 @@ def _report(
     residuals = -problem.engine.residuals(problem.rows, theta)
     info = {"nfev": passes, "fvec": residuals}
     if is_lm:
-        from scipy.optimize import leastsq
-
         # The layout of fjac, ipvt and qtf is MINPACK's and varies by version, so it factors them.
         slopes = _weighted_slopes(problem, theta)
-        factored = leastsq(  # type: ignore[call-overload]
+        factored = optimize.leastsq(  # type: ignore[call-overload]
             lambda _: residuals.copy(), theta, Dfun=lambda _: slopes.copy(), col_deriv=True,
             full_output=True, maxfev=1,
         )[2]  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import linalg
 
 from momfit._estimators import Method
 from momfit._inputs import brief
@@ -147,8 +148,6 @@ def whitened(
     function: Callable[..., Any], y: Floats, covariance: Floats
 ) -> tuple[Callable[..., Floats], Floats]:
     """A model and a response whose errors are independent, with unit variance."""
-    from scipy import linalg
-
     try:
         root = linalg.cholesky(covariance, lower=True)
     except linalg.LinAlgError as error:

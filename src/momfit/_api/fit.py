@@ -15,6 +15,8 @@ from momfit._inputs.libraries import is_from
 from momfit._results.batch import BatchResult
 from momfit._results.single import Result
 from momfit._status import Status
+lazy from momfit._distributed.batch import fit_arrays
+lazy from momfit._distributed.mom import fit_partitions
 
 
 def fit(
@@ -78,8 +80,6 @@ def fit(
         and not (type(x) is type(y) is np.ndarray and data is sigma is None)
         and holds(is_lazy, (x, y, data, sigma))
     ):
-        from momfit._distributed.mom import fit_partitions
-
         rows = {"x": x, "y": y, "data": data, "sigma": sigma}
         parameters = {"start": start, "bounds": bounds, "fixed": fixed}
         result = fit_partitions(model, rows, parameters, method, rng, workers)
@@ -131,8 +131,6 @@ def fit_many(
     arrays = x, y, data, sigma, start, bounds, fixed
     may_hold = "dask" in sys.modules or "xarray" in sys.modules
     if by is None and (dim is not None or (may_hold and holds(_is_lazy_or_labelled, arrays))):
-        from momfit._distributed.batch import fit_arrays
-
         rows = {"x": x, "y": y, "data": data, "sigma": sigma}
         parameters = {"start": start, "bounds": bounds, "fixed": fixed}
         # It has the members of a BatchResult, in the caller's kind of array.

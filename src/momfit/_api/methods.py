@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from momfit._estimators import METHODS, Method, as_method
 from momfit._inputs import brief
 
-Methods = Method | str | Iterable[Method | str] | Mapping[str, Method | str]
+type Methods = Method | str | Iterable[Method | str] | Mapping[str, Method | str]
 
 
 def label_methods(given: Methods, argument: str) -> dict[str, Method]:

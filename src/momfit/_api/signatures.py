@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
+lazy import inspect
+lazy from annotationlib import Format
 
 import numpy as np
 
@@ -19,14 +21,14 @@ def read_signature(function: Callable[..., Any]) -> tuple[tuple[str, ...], int, 
         rest = names[n + code.co_kwonlyargcount] if code.co_flags & _VARIADIC else None
         return names[1:n], n - 1 - len(function.__defaults__ or ()), rest
 
-    import inspect
-
     if isinstance(function, np.vectorize):
         return read_signature(function.pyfunc)
     try:
-        arguments = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+        # Annotations may name what was imported only for a type checker.
+        signature = inspect.signature(function, annotation_format=Format.STRING)
+    except TypeError, ValueError:
         return (), 0, "p"
+    arguments = signature.parameters.values()
     named = [a for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)][1:]
     rest = next((a.name for a in arguments if a.kind is a.VAR_POSITIONAL), None)
     return tuple([a.name for a in named]), sum(a.default is a.empty for a in named), rest

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+lazy import difflib
 
 import numpy as np
 
@@ -105,8 +106,6 @@ def _names_in(values: Any) -> tuple[str, ...]:
 
 def _refuse_misspelt_family(text: str) -> None:
     if text.isidentifier() and text != "x":
-        import difflib
-
         close = difflib.get_close_matches(text.lower(), FAMILIES, 1)
         raise ValueError(
             f"model is {brief(text)}, which is neither a family nor a formula. "

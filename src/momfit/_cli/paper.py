@@ -6,11 +6,10 @@ from typing import Any
 from momfit._cli.fitting import read_file
 from momfit._cli.options import UsageError
 from momfit._cli.output import as_json, prepare_plot, save_plot, show
+lazy from momfit import paper
 
 
 def run_paper(options: Namespace) -> None:
-    from momfit import paper
-
     if options.plot is not None:
         if options.gdp is None:
             raise UsageError("--plot draws the fits of the GDP analysis. Pass --gdp FILE too.")

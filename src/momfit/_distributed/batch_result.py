@@ -6,9 +6,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import dask
+lazy import dask.array as da
+lazy import xarray as xr
 
 from momfit._api.lazy import is_lazy
 from momfit._distributed.arguments import (
@@ -22,11 +25,7 @@ from momfit._extras import import_extra
 from momfit._inputs import Table, is_table
 from momfit._inputs.libraries import is_from
 from momfit._results.batch import BatchResult, table_columns
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from momfit._presenting.text import Summary
+lazy from momfit._presenting.text import Summary
 
 _SQUARE = ("parameter", "other_parameter")
 _AXES: dict[str, tuple[str, ...]] = {
@@ -145,9 +144,6 @@ class ArrayResult:
             if any(map(is_lazy, arrays)):
                 raise TypeError("An argument is on Dask, and the fit is not. Call compute() on it.")
             return _map_values(labelled, function(self._result, *arrays))
-        import dask
-        import dask.array as da
-
         index = tuple(range(len(self.shape)))
 
         def stand_in(array: Any) -> Any:
@@ -170,7 +166,7 @@ class ArrayResult:
         members = _map_values(lazy, example)
         return dask.compute(members)[0] if self._computed else members
 
-    def compute(self, **options: Any) -> "ArrayResult":
+    def compute(self, **options: Any) -> ArrayResult:
         """Fits each block once, and holds the estimates, errors, sums and statuses in memory.
 
         Other members then come back computed too, but fit the blocks again unless they were
@@ -178,21 +174,19 @@ class ArrayResult:
         """
         if self._blocks is None or self._computed:
             return self
-        import dask
-
         computed = ArrayResult(self._layout, self._result, self._blocks, self._n_groups)
         members = {name: getattr(self, name) for name in _COMPUTED}
         computed._computed = dask.compute(members, **options)[0]
         return computed
 
-    def persist(self, **options: Any) -> "ArrayResult":
+    def persist(self, **options: Any) -> ArrayResult:
         """Fits the blocks and keeps them, with their rows, in the memory of the workers."""
         if self._blocks is None:
             return self
         blocks = self._blocks.persist(**options)
         return ArrayResult(self._layout, self._result, blocks, self._n_groups)
 
-    def to_dataset(self) -> "xr.Dataset":
+    def to_dataset(self) -> xr.Dataset:
         """The columns of `to_frame` as a Dataset, which is as lazy as the members are."""
         xarray = import_extra("xarray", "dask", "to_dataset()")
         taken = [*(self._layout.dims or ()), *(self._layout.without_rows().coords or ())]
@@ -215,7 +209,7 @@ class ArrayResult:
         """As `BatchResult.to_dict`. It is computed now."""
         return BatchResult.to_dict(self._in_memory())
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """As `BatchResult.summary`. It is computed now."""
         return BatchResult.summary(self._in_memory())
 

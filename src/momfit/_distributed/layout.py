@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+lazy import dask.array as da
+lazy from dask.array.core import normalize_chunks
 
 from momfit._api.lazy import is_lazy
 from momfit._distributed.arguments import is_labelled, is_lazy_frame
@@ -63,7 +65,7 @@ class Layout:
         is_shared = not set(array.dims) & set(self.dims)
         return array.variable.set_dims(along if is_shared and array.ndim else order).data
 
-    def without_rows(self) -> "Layout":
+    def without_rows(self) -> Layout:
         """The same batch, for arrays of other rows than those fitted."""
         if self.dims is None:
             return self
@@ -78,8 +80,6 @@ class Layout:
         It takes one each of `blocks`, which are earlier results of this, then a part of each of
         `arrays`. Those come with the number of their axes that are not the batch's.
         """
-        import dask.array as da
-
         assert self.chunks is not None
         index = tuple(range(len(self.shape)))
         pairs: list[Any] = [part for earlier in blocks for part in (earlier, index)]
@@ -168,7 +168,5 @@ def find_layout(response: Any, others: Sequence[Any], dim: Hashable | None) -> L
             response = response.rechunk(whole, block_size_limit=size)
         chunks = response.chunks[:-1]
     elif any(map(is_lazy, others)):
-        from dask.array.core import normalize_chunks
-
         chunks = normalize_chunks(whole, response.shape, dtype=float)[:-1]
     return Layout(shape, dims, coords, dim, chunks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import numpy as np
@@ -15,8 +15,6 @@ from momfit._inputs import Table
 from momfit._inputs.libraries import to_numpy
 from momfit._results.origin import Origin
 from momfit._solvers.problem import Problem
-
-Part = TypeVar("Part")
 
 _MERGED_AT_ONCE = 8
 
@@ -72,7 +70,7 @@ class Partitions:
             for index, arrays in enumerate(self._arrays)
         ]
 
-    def reduce(
+    def reduce[Part](
         self,
         task: Callable[..., Part],
         merge: Callable[[list[Part]], Part],

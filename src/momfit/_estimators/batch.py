@@ -69,7 +69,7 @@ def _mark_silent(problem: Problem, estimate: Estimate, exact: Integers) -> None:
 def _on_threads(method: Method, problem: Problem, eligible: Integers, progress: bool) -> Estimate:
     rows, lengths = problem.rows, problem.lengths[eligible]
     fewest = max(4 * problem.workers * (problem.workers > 1), _PROGRESS_PIECES * progress, 1)
-    spans = cut(lengths, min(_ROWS_PER_PIECE, max(lengths.sum(), 1) / fewest))
+    spans = cut(lengths, min(_ROWS_PER_PIECE, (lengths.sum() or 1) / fewest))
     serial = replace(problem, workers=1)
     parts: dict[int, tuple[slice | Integers, Estimate]] = {}
 

@@ -173,7 +173,8 @@ def _are_independent(problem: Problem) -> Flags:
     def least_eigenvalue(part: Problem, index: Integers) -> Floats:
         gram = Moments(part, np.less(*part.bounds())).gram()
         sizes = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
-        return np.linalg.eigvalsh(np.nan_to_num(gram / sizes[:, :, None] / sizes[:, None, :]))[:, 0]
+        correlations: Floats = np.nan_to_num(gram / sizes[:, :, None] / sizes[:, None, :])
+        return np.linalg.eigvalsh(correlations)[:, 0]
 
     return in_pieces(problem, least_eigenvalue) > _COLLINEAR
 

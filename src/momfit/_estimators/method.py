@@ -24,20 +24,20 @@ class Estimate(HoldsArrays):
     is_plain: bool  # true only if every status is CONVERGED
     details: dict[str, NDArray[Any]] = field(default_factory=dict)
 
-    def take(self, index: slice | Integers | Flags) -> "Estimate":
+    def take(self, index: slice | Integers | Flags) -> Estimate:
         details = {name: values[index] for name, values in self.details.items()}
         return Estimate(
             self.theta[index], self.cost[index], self.status[index], self.is_plain, details
         )
 
-    def put(self, index: slice | Integers, part: "Estimate") -> None:
+    def put(self, index: slice | Integers, part: Estimate) -> None:
         """Overwrites some series. A detail is NaN or zero where a series lacks it."""
         self.theta[index], self.cost[index], self.status[index] = part.theta, part.cost, part.status
         self.is_plain &= part.is_plain
         for name, values in part.details.items():
             blank = np.nan if values.dtype.kind == "f" else 0
             whole = self.details.setdefault(name, values[:0])
-            shape = (len(self.cost), *map(max, whole.shape[1:], values.shape[1:]))
+            shape = (len(self.cost), *map(max, whole.shape[1:], values.shape[1:], strict=True))
             if whole.shape != shape:
                 self.details[name] = np.full(shape, blank, values.dtype)
                 self.details[name][tuple(map(slice, whole.shape))] = whole
@@ -46,7 +46,7 @@ class Estimate(HoldsArrays):
             self.details[name][(index, *map(slice, values.shape[1:]))] = values
 
     @staticmethod
-    def gather(count: int, parts: Sequence[tuple[slice | Integers, "Estimate"]]) -> "Estimate":
+    def gather(count: int, parts: Sequence[tuple[slice | Integers, Estimate]]) -> Estimate:
         """One estimate of `count` series. Those in no part have too few rows."""
         whole = Estimate(
             np.full((count, parts[0][1].theta.shape[1]), np.nan),
@@ -59,7 +59,7 @@ class Estimate(HoldsArrays):
         return whole
 
     def retry(
-        self, again: Callable[[Integers], "Estimate"], problem: Problem, is_pulled: bool = False
+        self, again: Callable[[Integers], Estimate], problem: Problem, is_pulled: bool = False
     ) -> None:
         """Asks `again` for the series that may have gone astray, and keeps what is better.
 

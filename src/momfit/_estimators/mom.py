@@ -213,7 +213,7 @@ class MOM(Method):
                 estimate.put(astray[at[is_found]], fewer.take(is_found))
                 at = at[~is_found]
 
-    def with_groups(self, count: int) -> "MOM":
+    def with_groups(self, count: int) -> MOM:
         return replace(self, groups=count, zeta=None)
 
     def fit_from(self, problem: Problem, start: Floats, one_step: bool = False) -> Estimate:

@@ -6,8 +6,6 @@ mean. The fitted law gives s, and debiasing adds that much to each vote. What th
 median of g votes by a multiple of s**3 sqrt(g) standard errors, so few events get fewer groups.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from momfit._estimators.counts import fisher_root, judge_domain, step_skewness, typical_mean
@@ -22,9 +20,7 @@ from momfit._solvers.problem import Problem
 from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._status import Status
 from momfit._typing import Floats, Integers
-
-if TYPE_CHECKING:
-    from momfit._estimators.mom import MOM
+lazy from momfit._estimators.mom import MOM
 
 # As a share of the mean response. It leads a group's step back into the domain.
 _VARIANCE_FLOOR = 1e-12
@@ -39,7 +35,7 @@ _FEWEST_GROUPS = 6  # which still give a 95% interval
 _POOR_DEVIANCE = 2  # for each row, where about 1 is expected
 
 
-def vote_on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -> Estimate:
+def vote_on_counts(method: MOM, problem: Problem, theta: Floats, one_step: bool) -> Estimate:
     """With `one_step`, the votes are not shifted, since a joint test has axes of its own."""
     loss, typical = method.loss, typical_mean(problem, method.loss)
     floor = _VARIANCE_FLOOR * typical[:, None]
@@ -77,7 +73,7 @@ def vote_on_counts(method: "MOM", problem: Problem, theta: Floats, one_step: boo
     return estimate
 
 
-def _vote(method: "MOM", problem: Problem, start: Floats, floor: Floats) -> tuple[Estimate, Floats]:
+def _vote(method: MOM, problem: Problem, start: Floats, floor: Floats) -> tuple[Estimate, Floats]:
     """The estimate, and how many times too skewed its votes are."""
     estimate = method.vote(problem, start, LIKELIHOODS[method.loss], floor, method.debias)
     skewness = skewness_of_votes(method, problem, estimate.theta)
@@ -97,7 +93,7 @@ def _vote(method: "MOM", problem: Problem, start: Floats, floor: Floats) -> tupl
 
 
 def skewness_of_votes(
-    method: "MOM", problem: Problem, theta: Floats, axes: Floats | None = None
+    method: MOM, problem: Problem, theta: Floats, axes: Floats | None = None
 ) -> Floats:
     """(count, g, q), along (count, q, k) axes or else the parameters. NaN for an empty group."""
     count, k = theta.shape
@@ -124,7 +120,7 @@ def centred(votes: Floats, skewness: Floats) -> Floats:
 
 
 def _shifted(
-    method: "MOM", problem: Problem, estimate: Estimate, skewness: Floats
+    method: MOM, problem: Problem, estimate: Estimate, skewness: Floats
 ) -> tuple[Floats, Floats]:
     """The median of the centred votes, and those votes."""
     theta, votes = estimate.theta, estimate.details["group_params"]

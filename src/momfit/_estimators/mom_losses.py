@@ -7,7 +7,6 @@ tangent plane at the median. Counts are in `mom_counts`.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,9 +30,7 @@ from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
 from momfit._status import Status
 from momfit._typing import Floats
-
-if TYPE_CHECKING:
-    from momfit._estimators.mom import MOM
+lazy from momfit._estimators.mom import MOM
 
 _MOST_ROUNDS = 12
 # Where a debiased absolute loss is rounded, in robust standard deviations.
@@ -42,7 +39,7 @@ _ROUNDED = 0.2
 _LONGEST_STORED = 100_000
 
 
-def vote_with_loss(method: "MOM", problem: Problem, start: Floats, one_step: bool) -> Estimate:
+def vote_with_loss(method: MOM, problem: Problem, start: Floats, one_step: bool) -> Estimate:
     theta = np.broadcast_to(start, (problem.rows.count, problem.engine.model.k)).copy()
     with np.errstate(all="ignore"):
         steer = vote_on_counts if method.loss in LIKELIHOODS else _on_distances
@@ -51,7 +48,7 @@ def vote_with_loss(method: "MOM", problem: Problem, start: Floats, one_step: boo
     return estimate
 
 
-def _on_distances(method: "MOM", problem: Problem, theta: Floats, one_step: bool) -> Estimate:
+def _on_distances(method: MOM, problem: Problem, theta: Floats, one_step: bool) -> Estimate:
     """All groups share the scale of the whole series, which a few rows could not estimate."""
     debias = method.debias
     scale = scale_about(problem, theta)
@@ -93,7 +90,7 @@ def _on_distances(method: "MOM", problem: Problem, theta: Floats, one_step: bool
     return replace(estimate, theta=last.theta, details=last.details)
 
 
-def _absolute_curves(method: "MOM", problem: Problem, theta: Floats) -> Floats:
+def _absolute_curves(method: MOM, problem: Problem, theta: Floats) -> Floats:
     """In each row, the curve that has the least absolute loss in the row's group."""
     curves = np.empty(problem.rows.total)
     for groups, series, _, places in groups_of(problem, method.split(problem)):
@@ -104,7 +101,7 @@ def _absolute_curves(method: "MOM", problem: Problem, theta: Floats) -> Floats:
 
 
 def _on_tangent(
-    method: "MOM", problem: Problem, theta: Floats, loss: Loss, corner: Floats
+    method: MOM, problem: Problem, theta: Floats, loss: Loss, corner: Floats
 ) -> Estimate:
     """The plain median, for the linear model that touches the curves at theta."""
     if problem.rows.longest <= _LONGEST_STORED or problem.engine.path != "compiled":

@@ -40,7 +40,7 @@ class Moments:
     problem: Problem
     is_used: Flags
 
-    def take(self, index: Integers) -> "Moments":
+    def take(self, index: Integers) -> Moments:
         """`index` is increasing."""
         is_all = len(index) == len(self.is_used)
         return self if is_all else Moments(self.problem.take(index), self.is_used[index])

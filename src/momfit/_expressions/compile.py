@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from momfit._expressions.graph import COMPARISONS, ONE, Node, column, substitute, topological_order
 
-Instruction = tuple[str, int, *tuple[int, ...]]  # the operation, the slot written, the slots read
-_Steps = dict[Node, tuple[str, tuple[Node, ...]]]  # how the machine computes each node
+type Instruction = tuple[str, int, *tuple[int, ...]]  # operation, slot written, slots read
+type _Steps = dict[Node, tuple[str, tuple[Node, ...]]]  # how the machine computes each node
 
 _ARITHMETIC = frozenset({"neg", "abs", "add", "sub", "mul", "div", "minimum", "maximum", "where"})
 _CHEAP = (_ARITHMETIC - {"div"}) | COMPARISONS | {"sign", "floor", "chain", "chain3"}

@@ -26,9 +26,9 @@ from momfit._expressions.graph import (
     topological_order,
 )
 
-Factors = tuple[Node, ...]
-Adjoint = dict[Factors, Node]  # the coefficient of each product of row factors
-Partials = list[tuple[Node, Factors]]  # a node further down, and the derivative with respect to it
+type Factors = tuple[Node, ...]
+type Adjoint = dict[Factors, Node]  # the coefficient of each product of row factors
+type Partials = list[tuple[Node, Factors]]  # a node further down, and the derivative by it
 
 _HALF, _THIRD, _TWO = constant(1 / 2), constant(1 / 3), constant(2)
 _ERF_SLOPE = constant(2 / math.sqrt(math.pi))

@@ -4,8 +4,6 @@ Every rewrite made here gives the value that NumPy would, up to the sign of a ze
 powers may differ in the last digits. Nothing recurses over a graph, so depth is no concern.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import threading

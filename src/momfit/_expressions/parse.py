@@ -75,7 +75,7 @@ _TOO_DEEP = (
 )
 
 # Postfix code: a name, a constant, or a function with its number of arguments.
-_Step = str | Node | tuple[int, Callable[..., Node]]
+type _Step = str | Node | tuple[int, Callable[..., Node]]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Expression:
                 stack.append(leaves[step] if isinstance(step, str) else step)
         return stack[0]
 
-    def __reduce__(self) -> tuple[Callable[[str], "Expression"], tuple[str]]:
+    def __reduce__(self) -> tuple[Callable[[str], Expression], tuple[str]]:
         return _parse_expression, (self.text,)
 
 
@@ -142,7 +142,7 @@ def _parse_expression(text: str) -> Expression:
         tree = ast.parse(source, mode="eval").body
     except SyntaxError:
         raise not_arithmetic from None
-    except (RecursionError, MemoryError):  # how Python's parser reports its own limits on depth
+    except RecursionError, MemoryError:  # how Python's parser reports its own limits on depth
         raise ValueError(_TOO_DEEP) from None
 
     steps: list[_Step] = []

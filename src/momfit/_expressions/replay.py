@@ -11,10 +11,10 @@ from momfit._expressions.graph import Node, call, column, constant, parameter
 
 # The position of an earlier entry in the trace, or a constant as text. Text keeps apart what `==`
 # would merge in a cache key: 1, 1.0 and True, and the two zeros.
-Operand = int | str
-Entry = tuple[str, *tuple[Operand, ...]]
+type Operand = int | str
+type Entry = tuple[str, *tuple[Operand, ...]]
 
-_Builders = dict[str, Callable[..., Node]]
+type _Builders = dict[str, Callable[..., Node]]
 
 
 class _Kind(IntEnum):

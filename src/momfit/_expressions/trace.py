@@ -7,8 +7,6 @@ Whatever a tracer does not record, it refuses. A refusal also marks the tape, so
 which catches it and carries on is not taken for the model that it would be on arrays.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
@@ -174,7 +172,7 @@ class _Tracer(_Opaque):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         try:
             return _ARRAY_FUNCTIONS[function](self, *args, **kwargs)
-        except (KeyError, TypeError, AttributeError):  # a function or arguments not handled
+        except KeyError, TypeError, AttributeError:  # a function or arguments not handled
             self._refuse()
 
     def _record(self, name: str, *values: Any) -> _Tracer:
@@ -342,7 +340,7 @@ def _run(function: Callable[..., Any], x: _Opaque, tape: _Tape, n_parameters: in
         return None
     try:
         result = function(x, *tape.tracers[:n_parameters])
-    except (_Refusal, Exception):  # a real error shows again when the function is given arrays
+    except _Refusal, Exception:  # a real error shows again when the function is given arrays
         return None
     if type(result) is not _Tracer or result._tape is not tape or tape[0] is _REFUSED:
         return None

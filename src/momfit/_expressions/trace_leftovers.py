@@ -80,6 +80,6 @@ def evaluate(entries: Sequence[Entry], n_parameters: int, columns: Sequence[Any]
         try:
             with np.errstate(all="ignore"):
                 values.append(function(*read))
-        except (TypeError, ValueError):  # the callable would not have got past this on arrays
+        except TypeError, ValueError:  # the callable would not have got past this on arrays
             values.append(math.nan)
     return values

@@ -1,7 +1,7 @@
 """The base of each method's inference, and the names that such a module needs."""
 
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,8 +21,6 @@ __all__ = [
     "Tester",
     "lazy",
 ]
-
-Choice = TypeVar("Choice")
 
 
 class Inference(Wald):
@@ -67,7 +65,9 @@ class Inference(Wald):
                 name = self.problem.engine.model.names[indices[place]]
                 raise ValueError(f"null has {name!r} at {values[series, place]:g}, but it {fault}.")
 
-    def _choose(self, options: dict[str, Choice], name: str | None, argument: str) -> Choice:
+    def _choose[Choice](
+        self, options: dict[str, Choice], name: str | None, argument: str
+    ) -> Choice:
         if name is None:
             return next(iter(options.values()))
         if not isinstance(name, str) or name.lower() not in options:

@@ -1,6 +1,7 @@
 """The noise of counts and proportions, for outliers and bands."""
 
 import numpy as np
+lazy from scipy import special, stats
 
 from momfit._estimators import ERM, MOM
 from momfit._estimators.counts import largest_mean, variance
@@ -25,12 +26,10 @@ class CountNoise(Inference):
     @lazy
     def distances(self) -> Floats:
         """Deviance residuals. By standard deviations, any count would be far from a small mean."""
-        from scipy.special import kl_div
-
         mean = self.inside(self.fitted)
-        halves = kl_div(self.y, mean)
+        halves = special.kl_div(self.y, mean)
         if self.loss == "binomial":
-            halves += kl_div(1 - self.y, 1 - mean)
+            halves += special.kl_div(1 - self.y, 1 - mean)
         return self.problem.over_sigma(np.sqrt(2 * np.maximum(halves, 0)))
 
     @lazy
@@ -43,8 +42,6 @@ class CountNoise(Inference):
         """For a new row, the law's own quantiles, widened for the uncertainty of the curve."""
         low, high = super().band(jacobian, level, None)
         if sigma is not None:
-            from scipy import stats
-
             mean = self.inside(jacobian[-1])
             tails = np.reshape([1 - level, 1 + level], (2, 1, 1)) / 2
             size = 1 / np.square(sigma)

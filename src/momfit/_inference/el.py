@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._estimators import EL, Estimate
 from momfit._estimators.moments import Moments
@@ -23,7 +24,7 @@ _DRAWS = 999
 _APPROACH = 6
 
 # (count, draws) values of a statistic under its hypothesis, for a piece of a batch.
-Draw = Callable[[Problem, Integers], Floats]
+type Draw = Callable[[Problem, Integers], Floats]
 
 
 class ELInference(MomentInference, ProfiledInference):
@@ -52,8 +53,6 @@ class ELInference(MomentInference, ProfiledInference):
         return chi2_test(self.profile(indices, values), len(indices))
 
     def _chi2_interval(self, level: float) -> Interval:
-        from scipy import special
-
         return self.profile_interval(float(special.chdtri(1, 1 - level)))
 
     def _bootstrap_test(self, indices: list[int], values: Floats) -> Test:
@@ -128,8 +127,6 @@ def _flipped(problem: Problem, rows: Floats, n_given: int) -> Floats:
 
 @lru_cache(maxsize=8)
 def _randomness(seed: int, q: int) -> tuple[Floats, Floats]:
-    from scipy import special
-
     generator = np.random.default_rng(seed)
     signs = 1.0 - 2.0 * generator.integers(0, 2, (_DRAWS, FLIPPED_ROWS))
     # All series share these draws, so their lengths are spread evenly rather than left to chance.

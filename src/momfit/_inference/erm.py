@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._estimators import ERM, Estimate
 from momfit._estimators.counts import NO_FLOOR, maximise_likelihood, variance
@@ -63,16 +64,18 @@ class CountInference(CountNoise, LikelihoodInference):
 
     def _chances(self) -> Floats:
         """The logarithm of each row's."""
-        from scipy.special import gammaln, xlogy
-
         size = np.square(self.weight)
         count, mean = self.y * size, self.inside(self.fitted)
-        terms: Floats = xlogy(count, mean) - gammaln(count + 1)
+        terms: Floats = special.xlogy(count, mean) - special.gammaln(count + 1)
         if self.loss == "poisson":
-            terms += xlogy(count, size) - mean * size
+            terms += special.xlogy(count, size) - mean * size
         else:
             failures = (1 - self.y) * size
-            terms += xlogy(failures, 1 - mean) - gammaln(failures + 1) + gammaln(size + 1)
+            terms += (
+                special.xlogy(failures, 1 - mean)
+                - special.gammaln(failures + 1)
+                + special.gammaln(size + 1)
+            )
         return terms
 
     def refit(self, held: Problem, series: Integers, is_tested: Flags) -> tuple[Floats, Floats]:
@@ -173,8 +176,6 @@ class AbsoluteInference(DistanceInference, LikelihoodInference):
     @lazy
     def _bandwidth(self) -> Floats:
         """Hall and Sheather's."""
-        from scipy.special import ndtri
-
         n = np.maximum(self.problem.lengths, 1)
         residuals = self.on_block(lambda block, _: block.standardized)
         low, high = quantiles_in_blocks(
@@ -185,8 +186,8 @@ class AbsoluteInference(DistanceInference, LikelihoodInference):
         is_rounding = ~(spread > ROUNDING * self.height)
         if is_rounding.any():
             spread[is_rounding] = np.maximum(self._mean_distance, self.spread)[is_rounding]
-        share = np.cbrt(1.5 / (2 * np.pi) * ndtri(0.975) ** 2 / n)
-        width: Floats = spread * 2 * ndtri(0.5 + np.minimum(share, 0.49))
+        share = np.cbrt(1.5 / (2 * np.pi) * special.ndtri(0.975) ** 2 / n)
+        width: Floats = spread * 2 * special.ndtri(0.5 + np.minimum(share, 0.49))
         return width
 
     @lazy

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._estimators import GMM
 from momfit._estimators.moments import Moments
@@ -69,8 +70,6 @@ class GMMInference(MomentInference, ProfiledInference):
         return replace(chi2_test(np.where(wald > 0, statistic, wald), q), calibration="score")
 
     def _score_interval(self, level: float) -> Interval:
-        from scipy import special
-
         critical = float(special.chdtri(1, 1 - level))
         errors = self.stderr.copy()
         for index in np.flatnonzero(self.is_held.any(axis=0)).tolist():

@@ -1,6 +1,7 @@
 """The noise of a new row, for the methods that do not take it for normal."""
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._inference.base import Inference
 from momfit._solvers.quantiles import quantiles_in_blocks
@@ -11,8 +12,6 @@ class HeavyTailedNoise(Inference):
     """Prediction bands that reach to a quantile of the residuals themselves."""
 
     def noise_reach(self, level: float, mean: Floats) -> Floats:
-        from scipy import special
-
         n = self.problem.lengths
         shares = np.minimum((np.ceil(level * (n + 1)) - 1) / np.maximum(n - 1, 1), 1)
         distances = self.on_block(lambda block, _: block.distances)

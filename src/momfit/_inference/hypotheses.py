@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._typing import Floats
 
@@ -17,16 +18,12 @@ class Test:
     smallest_pvalue: Floats | float = 0.0
 
 
-Tester = Callable[[list[int], Floats], Test]
+type Tester = Callable[[list[int], Floats], Test]
 
 
 def chi2_test(statistic: Floats, df: int) -> Test:
-    from scipy import special
-
     return Test(statistic, special.chdtrc(df, statistic), df, "chi2")
 
 
 def f_test(statistic: Floats, df: int, noise_df: Floats) -> Test:
-    from scipy import special
-
     return Test(statistic, np.asarray(special.fdtrc(df, noise_df, statistic), float), df, "F")

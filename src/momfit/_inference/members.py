@@ -11,7 +11,7 @@ from momfit._inference.roots import squared
 from momfit._kernels.algebra import cross_products
 from momfit._kernels.errors import reported_errors, row_lengths
 from momfit._kernels.solver import Linear
-from momfit._solvers.pieces import Value, Work, rows_in_blocks, sum_in_blocks, total_in_blocks
+from momfit._solvers.pieces import Work, rows_in_blocks, sum_in_blocks, total_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._solvers.quantiles import MAD_TO_SD, median_in_blocks
 from momfit._solvers.tangents import bounds_holding
@@ -34,7 +34,7 @@ class Members:
         self.estimate = estimate
         self.theta = estimate.theta
 
-    def on_block(self, work: Callable[[Self, Integers], Value]) -> Work[Value]:
+    def on_block[Value](self, work: Callable[[Self, Integers], Value]) -> Work[Value]:
         """Gives `work` an inference on the rows of a block, and the places of its series in this.
 
         A block may hold only part of a series, so a `scale` or the like must come from this one.

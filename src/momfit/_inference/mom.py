@@ -26,6 +26,7 @@ from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._solvers.tangents import bounds_holding
 from momfit._status import FitWarning, Status
 from momfit._typing import Flags, Floats, Integers
+lazy from momfit._kernels.likelihood import log_ratios
 
 # The median absolute deviation is as precise as the standard deviation of this share of the data.
 _MAD_EFFICIENCY = 0.3675
@@ -253,8 +254,6 @@ class MOMInference(HeavyTailedNoise):
         return joint_sign_test(np.sign(whitened), directions, self.problem.seed)
 
     def _joint_chi2_test(self, indices: list[int], values: Floats) -> Test:
-        from momfit._kernels.likelihood import log_ratios
-
         signs = np.sign(self._whitened(indices, values))
         needed = _GROUPS_PER_ORTHANT * 2 ** len(indices)
         g = np.count_nonzero(signs.any(axis=2), axis=1)

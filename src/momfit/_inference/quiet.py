@@ -5,14 +5,12 @@ is quiet: its `lazy` members, `test`, `interval` and `band`. The code behind the
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
-Value = TypeVar("Value")
 
-
-class lazy(Generic[Value]):
+class lazy[Value]:
     """A member computed once, quietly."""
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:

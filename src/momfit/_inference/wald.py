@@ -1,6 +1,7 @@
 """Tests, intervals and bands that take the estimate for normal, with the covariance `cov`."""
 
 import numpy as np
+lazy from scipy import special
 
 from momfit._inference.hypotheses import Test, f_test
 from momfit._inference.members import Members
@@ -11,7 +12,7 @@ from momfit._kernels.order import median
 from momfit._solvers.tangents import bounds_holding
 from momfit._typing import Flags, Floats, Integers
 
-Interval = tuple[Floats, Floats]
+type Interval = tuple[Floats, Floats]
 
 
 class Wald(Members):
@@ -21,8 +22,6 @@ class Wald(Members):
         return np.minimum(np.maximum(self.df, 1e-3), 1e12)
 
     def quantile(self, level: float) -> Floats:
-        from scipy import special
-
         distinct, which = self._finite_df, None
         if len(distinct) > 1:
             distinct, which = np.unique(distinct, return_inverse=True)
@@ -54,8 +53,6 @@ class Wald(Members):
 
     def wald_test(self, indices: list[int], values: Floats, root: Floats | None = None) -> Test:
         """t for one parameter, and F for several."""
-        from scipy import special
-
         root, distance = self.tested_root(indices, root), self.distance_to(indices, values)
         if not self.is_regular:
             distance[self.is_unknown[:, indices]] = 0

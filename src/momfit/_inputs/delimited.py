@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+lazy import pandas as pd
 
 from momfit._inputs.cells import MISSING, explain_number, parse_number
 from momfit._inputs.messages import brief, suggest_column
 from momfit._typing import Floats
 
-Needed = Callable[[tuple[str, ...]], Iterable[str]]
-Columns = dict[str, Any]
-Places = dict[str, int]  # of some columns, by name
+type Needed = Callable[[tuple[str, ...]], Iterable[str]]
+type Columns = dict[str, Any]
+type Places = dict[str, int]  # of some columns, by name
 
 ENCODING_ADVICE = "If it is text, pass its --encoding, such as cp1252 or utf-16."
 _HEADER_ADVICE = (
@@ -92,8 +93,6 @@ class _Sheet:
         return self.separator == " "
 
     def read(self, **options: Any) -> Any:
-        import pandas as pd
-
         self.stream.seek(self.start)
         separator = r"\s+" if self.is_spaced else self.separator
         try:
@@ -152,17 +151,13 @@ def _read_plain(
     sheet: _Sheet, width: int, numbers: Places, texts: Places, decimal: str
 ) -> Columns | None:
     """None if a cell needs a closer look, or if a row may be blank, be short or hold totals."""
-    import pandas as pd
-
     # With usecols, pandas would accept rows that are too long. So other columns keep one byte.
     kinds = {place: "S1" for place in range(width) if place not in numbers.values()}
     kinds |= dict.fromkeys(texts.values(), "object")
-    # An older pandas loses digits, and misses a long row at the start of a chunk.
-    care = {"float_precision": "round_trip", "low_memory": False} if pd.__version__ < "3.1" else {}
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame = sheet.read(
             header=0, names=range(width), dtype=kinds, decimal=decimal, keep_default_na=False,
-            na_values=dict.fromkeys(numbers.values(), MISSING), **care,
+            na_values=dict.fromkeys(numbers.values(), MISSING),
         )  # fmt: skip
     columns: Columns = {}
     is_blank = np.ones(len(frame), bool)
@@ -239,8 +234,6 @@ def _ends_in_sum(column: Floats) -> bool:
 
 def _labels(cells: Any) -> Any:
     """Labels that all spell whole numbers sort as those. One such as 007 keeps them all text."""
-    import pandas as pd
-
     codes, spellings = pd.factorize(np.asarray(cells, object))
     distinct = [label.strip() or None for label in spellings]
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", label) for label in distinct if label):

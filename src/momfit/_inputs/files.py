@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+lazy import pandas as pd
+
 from momfit._extras import import_extra
 from momfit._inputs.delimited import ENCODING_ADVICE, Columns, Needed, open_text, read_delimited
 from momfit._inputs.table import Table
@@ -44,8 +46,6 @@ def read_table(
 
 
 def _read_parquet(file: Path, needed: Needed, labels: Sequence[str]) -> Columns:
-    import pandas as pd
-
     import_extra("pyarrow", "cli", "Reading Parquet")
     with file.open("rb") as stream:
         frame = pd.read_parquet(stream, dtype_backend="pyarrow")

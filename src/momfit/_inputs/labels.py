@@ -82,7 +82,7 @@ def _run_starts(values: NDArray[Any]) -> NDArray[np.intp] | None:
     changes = np.ones(len(values), bool)
     try:
         changes[1:] = ~(values[1:] == values[:-1])
-    except (TypeError, ValueError):  # pandas.NA and arrays are neither equal nor unequal.
+    except TypeError, ValueError:  # pandas.NA and arrays are neither equal nor unequal.
         return None
     return np.flatnonzero(changes) if 2 * np.count_nonzero(changes) < len(values) else None
 

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Sequence
+lazy import difflib
 
 import numpy as np
 
@@ -27,8 +28,6 @@ def suggest_column(column: object, names: Sequence[str]) -> str:
     """Return a sentence that leads from a mistaken column name to the ones that exist."""
     if not names:
         return "It has no columns named by strings."
-    import difflib
-
     spellings = {name.strip().casefold(): name for name in names}
     close = difflib.get_close_matches(str(column).casefold(), spellings)
     if close:

@@ -15,7 +15,7 @@ _FLOAT64 = np.dtype(np.float64)
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 _SEQUENCES = (list, tuple, range)
 
-Position = tuple[int, ...]
+type Position = tuple[int, ...]
 
 
 class Private(np.ndarray[Any, Any]):

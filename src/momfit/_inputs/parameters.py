@@ -12,9 +12,9 @@ from momfit._inputs.messages import brief
 from momfit._inputs.numbers import as_numbers
 from momfit._typing import Floats
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 # Of one parameter: for all series, or for each. Floats stay out of NumPy, which is slow on them.
-Value = float | Floats
+type Value = float | Floats
 
 _PLAIN = frozenset([float, int, np.float64])
 _SEQUENCES = (list, tuple)

@@ -1,13 +1,9 @@
-from typing import TypeVar
-
 from momfit._kernels.rows import Rows
 from momfit._kernels.solver import Solver
 from momfit._typing import Flags, Floats, Integers, Statuses
 
-_Values = TypeVar("_Values", bound=Floats | None)
-
 def repeat_rows(rows: Rows, times: int) -> Rows: ...
-def repeat_values(values: _Values, times: int) -> _Values: ...
+def repeat_values[Values: Floats | None](values: Values, times: int) -> Values: ...
 def hold_nonlinear(
     theta: Floats, is_linear: Flags, lower: Floats | None, upper: Floats | None
 ) -> tuple[Floats, Floats]: ...

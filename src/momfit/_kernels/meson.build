@@ -7,7 +7,7 @@ cython_args = [
   '-X', 'binding=False',
 ]
 kernel_args = [
-  '-I' + numpy_folder, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
+  '-I' + numpy_folder, '-DNPY_NO_DEPRECATED_API=NPY_2_5_API_VERSION',
 ] + meson.get_compiler('c').get_supported_arguments('-ffp-contract=off', '-fno-math-errno')
 
 fs = import('fs')
@@ -32,7 +32,7 @@ foreach name : modules
     cython_args: cython_args,
     dependencies: name == 'machine' ? [machine] : [],
     include_directories: machine_header,
-    limited_api: '3.11',
+    limited_api: '3.15',
     subdir: 'momfit/_kernels',
     install: true,
   )

@@ -87,5 +87,5 @@ HUBER = Loss("huber", _huber, 1)
 ROUNDED_ABSOLUTE = Loss("rounded absolute", _rounded, 1)
 LIKELIHOODS = {"binomial": Loss("binomial", _binomial, 1), "poisson": Loss("poisson", _poisson, 1)}
 
-LossName = Literal["squared", "absolute", "huber", "binomial", "poisson"]
-LOSS_NAMES: tuple[str, ...] = get_args(LossName)
+type LossName = Literal["squared", "absolute", "huber", "binomial", "poisson"]
+LOSS_NAMES: tuple[str, ...] = get_args(LossName.__value__)

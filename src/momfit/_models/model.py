@@ -2,7 +2,7 @@
 
 from functools import cached_property, lru_cache, reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +15,14 @@ from momfit._expressions import (
     parameter,
 )
 from momfit._typing import Integers
-
-if TYPE_CHECKING:
-    from momfit._models.family import Family
+lazy from momfit._models.family import Family
+lazy from momfit._models.symmetries import graph_symmetries
 
 
 class Model:
     """`variables` names the data that the curve reads; a callable's unnamed ones are x0, x1, ..."""
 
-    family: "Family | None" = None
+    family: Family | None = None
     is_linear: bytes  # a flag for each parameter
     has_kinks = False
 
@@ -55,7 +54,7 @@ class GraphModel(Model):
         text: str,
         names: tuple[str, ...],
         variables: tuple[str, ...],
-        family: "Family | None" = None,
+        family: Family | None = None,
     ) -> None:
         super().__init__(text, names, variables)
         self.node = node
@@ -66,8 +65,6 @@ class GraphModel(Model):
 
     @cached_property
     def symmetries(self) -> Integers:
-        from momfit._models.symmetries import graph_symmetries
-
         return graph_symmetries(self.node, self.k, len(self.variables))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,7 +77,7 @@ def graph_model(
     text: str,
     names: tuple[str, ...],
     variables: tuple[str, ...],
-    family: "Family | None" = None,
+    family: Family | None = None,
 ) -> GraphModel:
     """One object for each model, since its tapes are cached by its identity."""
     return GraphModel(node, text, names, variables, family)

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from momfit._api.fit import fit
 from momfit._api.methods import Methods, label_methods
@@ -15,12 +17,6 @@ from momfit._presenting.summary import describe_model, describe_rows, restraints
 from momfit._presenting.text import Grid, Summary, number, to_precision
 from momfit._results.single import Result
 from momfit._status import FitError, FitWarning
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
-Fitted = TypeVar("Fitted")
 
 
 class Comparison(Mapping[str, Result]):
@@ -51,11 +47,11 @@ class Comparison(Mapping[str, Result]):
         notes = ["Standard errors are in brackets.", *describe_failures(self.failures)]
         return Summary([*heading, "", grid, "", *notes])
 
-    def plot(self, ax: Any = None, *, log_x: bool | None = None) -> "Figure":
+    def plot(self, ax: Any = None, *, log_x: bool | None = None) -> Figure:
         """Every curve over the data. The fit nearest to most rows marks the outliers."""
         return plot_comparison(self, ax, log_x)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A pandas table with a row for each method and parameter."""
         pandas = import_extra("pandas", "tables", "to_frame()")
         rows = [
@@ -93,7 +89,7 @@ def compare(
     return Comparison(*fit_each(partial(fit, model, x, y, **options), methods))
 
 
-def fit_each(
+def fit_each[Fitted](
     run: Callable[..., Fitted], methods: Methods
 ) -> tuple[dict[str, Fitted], dict[str, str]]:
     """The results and the failures of `run(method=...)`. Each warning names its methods."""

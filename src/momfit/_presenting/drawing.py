@@ -20,7 +20,7 @@ _CURVE_POINTS = 1000
 # Outliers that would stretch an axis by more than this factor are shown on its edge.
 _STRETCH = 6
 
-Legend = list[tuple[Any, str]]
+type Legend = list[tuple[Any, str]]
 
 
 class View:
@@ -65,7 +65,7 @@ class View:
         low, high = self.inference.band(outputs, level, None)
         return line, ax.fill_between(x, low[0], high[0], color=colour, alpha=0.2, linewidth=0)
 
-    def draw_against(self, ax: Any, other: "View", colour: str) -> Any:
+    def draw_against(self, ax: Any, other: View, colour: str) -> Any:
         """This fit's values over another's, where several variables leave no curve to draw."""
         rows = _thinned(np.arange(len(other.x)))
         heights = self.result.fitted[~np.isnan(other.result.fitted)]

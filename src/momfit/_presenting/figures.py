@@ -4,9 +4,10 @@ import itertools
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from momfit._estimators import MOM
 from momfit._extras import import_extra
@@ -17,9 +18,6 @@ from momfit._presenting.text import number, printable
 from momfit._results.base import read_level
 from momfit._results.batch import BatchResult
 from momfit._results.single import Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _VOTES_IN_COLUMN = 5
 _MOST_VOTE_PANELS = 15
@@ -33,7 +31,7 @@ def _new_figure(width: float, height: float) -> Any:
     return pyplot.figure(figsize=(width, height), layout="constrained")
 
 
-def _whole_figure(ax: Any) -> "Figure":
+def _whole_figure(ax: Any) -> Figure:
     figure: Figure = ax.figure.figure  # The axes may lie in a subfigure.
     return figure
 
@@ -42,7 +40,7 @@ def _title(text: str) -> str:
     return textwrap.fill(printable(text), 70, max_lines=2, placeholder=" ...")
 
 
-def plot_fit(result: Result, ax: Any, level: float, log_x: bool | None) -> "Figure":
+def plot_fit(result: Result, ax: Any, level: float, log_x: bool | None) -> Figure:
     view, level = View(result, log_x), read_level(level)
     lowest = ax
     if ax is None:
@@ -82,7 +80,7 @@ def _draw_groups(figure: Any, side: Any, result: Result, voted: list[int], n_col
             ax.set_title(f"Estimates of {len(votes)} groups", fontsize="medium")
 
 
-def plot_comparison(results: Mapping[str, Result], ax: Any, log_x: bool | None) -> "Figure":
+def plot_comparison(results: Mapping[str, Result], ax: Any, log_x: bool | None) -> Figure:
     views = {name: View(result, log_x) for name, result in results.items()}
     first = next(iter(views.values()))
     if ax is None:
@@ -119,7 +117,7 @@ def _draw_together(
     ax.set_xlabel(printable(base.x_name + by * (not base.has_curve)), **PLAIN)
 
 
-def plot_batches(results: Mapping[str, BatchResult], series: Any, log_x: bool | None) -> "Figure":
+def plot_batches(results: Mapping[str, BatchResult], series: Any, log_x: bool | None) -> Figure:
     """A small panel for each chosen series, with each method's curve."""
     first = next(iter(results.values()))
     names, chosen = series_names(first), _choose_series(first, series)

@@ -158,7 +158,13 @@ def series_grid(result: BatchResult) -> Grid:
         strict=True,
     )
     return [[result._origin.by or "series", *result.names, "scale", "rows", "status"]] + [
-        [name, *map(with_error, theta, stderr), number(scale) * (scale == scale), str(nobs), status]
+        [
+            name,
+            *map(with_error, theta, stderr, strict=True),
+            number(scale) * (scale == scale),
+            str(nobs),
+            status,
+        ]
         for name, theta, stderr, scale, nobs, status in columns
     ]
 

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-Grid = list[list[str]]  # a header, then rows; each row begins with its name
-Block = str | Grid
+type Grid = list[list[str]]  # a header, then rows; each row begins with its name
+type Block = str | Grid
 
 # Control characters, line breaks, surrogates, and the marks that reorder what follows them.
 _UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")
@@ -19,7 +19,7 @@ class Summary(str):
 
     _blocks: Sequence[Block]
 
-    def __new__(cls, blocks: Sequence[Block]) -> "Summary":
+    def __new__(cls, blocks: Sequence[Block]) -> Summary:
         parts = [printable(b) if isinstance(b, str) else _aligned(b) for b in blocks]
         summary = super().__new__(cls, "\n".join(parts))
         summary._blocks = blocks

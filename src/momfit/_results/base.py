@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from momfit._results.origin import Origin
 from momfit._solvers.problem import Problem
 from momfit._typing import Floats
 
-Value = TypeVar("Value")  # a float for one fit, and an array for a batch
-
 
 @dataclass(frozen=True)
-class TestResult(Generic[Value]):
+class TestResult[Value]:
     """A test of hypothesised values. `df` counts the restrictions.
 
     `smallest_pvalue` is the least that this test could have given: with five groups, a MOM test
@@ -47,7 +45,7 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Derived(Generic[Value]):
+class Derived[Value]:
     """A function of the parameters, with its standard error and interval by the delta method."""
 
     estimate: Value
@@ -56,7 +54,9 @@ class Derived(Generic[Value]):
     high: Value
 
 
-class BaseResult(Generic[Value]):
+class BaseResult[Value]:
+    """`Value` is a float for one fit, and an array for a batch."""
+
     def __init__(
         self, problem: Problem, method: Method, estimate: Estimate, origin: Origin
     ) -> None:

@@ -1,10 +1,12 @@
 """The result of fitting many series."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from momfit._extras import import_extra
 from momfit._results.base import BaseResult
@@ -12,12 +14,9 @@ from momfit._results.origin import Origin
 from momfit._results.single import Result, as_plain
 from momfit._status import Status
 from momfit._typing import Flags, Floats, Integers
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
-    from momfit._presenting.text import Summary
+lazy from momfit._presenting.figures import plot_batches
+lazy from momfit._presenting.summary import summarize_batch
+lazy from momfit._presenting.text import Summary
 
 _NAMES = np.array([status.name.lower() for status in Status])
 _IS_CONVERGED = np.array([status in (Status.CONVERGED, Status.ON_BOUND) for status in Status])
@@ -70,7 +69,7 @@ class BatchResult(BaseResult[Floats]):
         dropped: Integers = self._array(spans[:, 1] - self._problem.lengths)
         return dropped
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A pandas table with a row for each series: its label, estimates, errors and status."""
         pandas = import_extra("pandas", "tables", "to_frame()")
         first = [] if self._origin.by is None else [(self._origin.by, self.labels)]
@@ -86,16 +85,12 @@ class BatchResult(BaseResult[Floats]):
         names = "path shape labels status converged params stderr theta cov scale rss mae nobs"
         return as_plain(self, [*names.split(), "n_dropped"])
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """How the fits ended, with each series' estimates or, for many, their quartiles."""
-        from momfit._presenting.summary import summarize_batch
-
         return summarize_batch(self)
 
-    def plot(self, series: Any = None, *, log_x: bool | None = None) -> "Figure":
+    def plot(self, series: Any = None, *, log_x: bool | None = None) -> Figure:
         """A panel for each of `series`, a list of labels or indices; by default the first 12."""
-        from momfit._presenting.figures import plot_batches
-
         return plot_batches({type(self.method).__name__: self}, series, log_x)
 
     def _series(self, index: int) -> Result:

@@ -2,19 +2,18 @@
 
 from dataclasses import is_dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from momfit._results.base import BaseResult
 from momfit._solvers.pieces import rows_in_blocks
 from momfit._status import Status
 from momfit._typing import Flags, Floats, Integers
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from momfit._presenting.text import Summary
+lazy from momfit._presenting.figures import plot_fit
+lazy from momfit._presenting.summary import summarize
+lazy from momfit._presenting.text import Summary
 
 _LISTED_OUTLIERS = 10
 
@@ -100,22 +99,18 @@ class Result(BaseResult[float]):
         shared = "path status params stderr theta cov scale rss mae nobs n_dropped"
         return as_plain(self, [*shared.split(), *self._inference.own_members, *self._row_members])
 
-    def summary(self, confidence_level: float = 0.95) -> "Summary":
+    def summary(self, confidence_level: float = 0.95) -> Summary:
         """Estimates, errors, intervals and tests, as text that also has an HTML form."""
-        from momfit._presenting.summary import summarize
-
         return summarize(self, confidence_level)
 
     def plot(
         self, ax: Any = None, *, confidence_level: float = 0.95, log_x: bool | None = None
-    ) -> "Figure":
+    ) -> Figure:
         """The data, curve, band and outliers, with the residuals and MOM's group estimates.
 
         Given `ax`, it draws the first of these panels there. With several variables, the
         horizontal axis is the fitted value. It is logarithmic if x looks like a series of doses.
         """
-        from momfit._presenting.figures import plot_fit
-
         return plot_fit(self, ax, confidence_level, log_x)
 
     def _describe_outliers(self) -> str:

@@ -20,7 +20,7 @@ class Local(NamedTuple):
     root: Floats  # of a curvature that may be rough
 
 
-Criterion = Callable[[Integers, Floats], Local]  # of some series, at a theta for each
+type Criterion = Callable[[Integers, Floats], Local]  # of some series, at a theta for each
 
 
 def inverse_root(matrices: Floats) -> Floats:

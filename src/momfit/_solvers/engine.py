@@ -33,7 +33,7 @@ class Engine(ABC):
         """A new solver, for one thread. With `residuals`, kernels may ask it for those too."""
 
     @abstractmethod
-    def weighted(self) -> "Engine":
+    def weighted(self) -> Engine:
         """The same engine, for rows with a weight column just after the response."""
 
     @abstractmethod

@@ -22,6 +22,7 @@ from momfit._solvers.fallback_calls import Calls, Series, agree, generic_point
 from momfit._solvers.fallback_descent import RANK_TOLERANCE, Descent, Terms
 from momfit._status import Status
 from momfit._typing import Floats, Integers
+lazy from momfit._models.symmetries import find_symmetries
 
 _ROUGH = 1e-3  # a tolerance from which an answer is only a start for something else
 _SCREENED_ROWS = 16
@@ -115,8 +116,6 @@ class FallbackEngine(Engine):
     @np.errstate(all="ignore")
     def symmetries(self) -> Integers:
         """Sought near the start, since nothing says where else the function is defined."""
-        from momfit._models.symmetries import find_symmetries
-
         calls, k = self.calls, self.model.k
         if not calls.rows.total:
             return self.model.symmetries

@@ -88,7 +88,7 @@ class Judge:
 class Series:
     """One series' x. `places` says where each row is among the function's `size` values."""
 
-    def __init__(self, calls: "Calls", index: int) -> None:
+    def __init__(self, calls: Calls, index: int) -> None:
         self.calls, self.index = calls, index
         self.first, self.length = first, length = calls.rows.spans[index].tolist()
         self.size = length
@@ -340,7 +340,7 @@ class Calls:
         state = vars(self) | {"latest": None, "judge": Judge()}
         try:
             pickle.dumps(self.model)
-        except (pickle.PicklingError, AttributeError, TypeError):
+        except pickle.PicklingError, AttributeError, TypeError:
             model = CallableModel(
                 _lost, self.model.text, self.model.names, self.model.variables, Argument(0)
             )

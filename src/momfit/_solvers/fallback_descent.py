@@ -6,10 +6,9 @@ the compiled solver's: the undamped Gauss-Newton step must be a small part of a 
 
 import math
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import numpy as np
+lazy from scipy import optimize
 
 from momfit._kernels.callback import gauss_newton_step
 from momfit._kernels.differences import CENTRAL, CHECKED, ROUGH, Curve
@@ -25,14 +24,7 @@ _FINEST = 3e-5  # in standard errors; the step of that size is still taken
 _ATTEMPTS = 4
 
 # From the curve's values to the weighted working residuals, the root of the weights, and the cost.
-Terms = Callable[[Floats], tuple[Floats, Floats | None, float]]
-
-
-@cache
-def _optimize() -> Any:
-    from scipy import optimize
-
-    return optimize
+type Terms = Callable[[Floats], tuple[Floats, Floats | None, float]]
 
 
 class Descent(BestPoint):
@@ -180,7 +172,7 @@ class Descent(BestPoint):
         try:
             try:
                 # What least_squares(method="lm") runs, without checks that outlast a small fit.
-                _optimize().leastsq(
+                optimize.leastsq(
                     moves.residuals, np.zeros(len(free)), Dfun=moves.slopes, col_deriv=True,
                     ftol=gain, xtol=1e-15, gtol=1e-15, maxfev=2**30, factor=100 * math.sqrt(total),
                 )  # fmt: skip
@@ -207,7 +199,7 @@ class Descent(BestPoint):
             return moves.slopes(best + (point - 1) * units).T * (units / size)
 
         if (low < high).all():
-            _optimize().least_squares(
+            optimize.least_squares(
                 residuals, np.ones(len(units)), slopes, (low, high),
                 ftol=gain, xtol=1e-15, gtol=1e-15, x_scale="jac", max_nfev=max_passes,
             )  # fmt: skip

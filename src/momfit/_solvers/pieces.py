@@ -8,7 +8,7 @@ with NumPy's warnings off. A problem that needs no cutting is passed as itself.
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,7 @@ BLOCK_ROWS = 32_768
 # A series counts as this many rows at least, so that a thousand values for each stay small too.
 _FEWEST_ROWS = 32
 
-Value = TypeVar("Value")
-Work = Callable[[Problem, Integers], Value]
+type Work[Value] = Callable[[Problem, Integers], Value]
 
 
 def cut(sizes: Integers, most: float, is_alone: Flags | bool = False) -> list[slice]:
@@ -42,7 +41,7 @@ def in_pieces(problem: Problem, work: Work[Floats]) -> Floats:
     return _joined(_run(problem, lambda part, index, _: work(part, index), splits=False))
 
 
-def in_blocks(problem: Problem, work: Work[Value]) -> list[Value]:
+def in_blocks[Value](problem: Problem, work: Work[Value]) -> list[Value]:
     """What `work` gives for each block, in order. A series' own length decides its blocks."""
     return _run(problem, lambda part, index, _: work(part, index), is_long(problem))
 
@@ -86,7 +85,7 @@ def _joined(arrays: list[Floats]) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _run(
+def _run[Value](
     problem: Problem, work: Callable[[Problem, Integers, int], Value], splits: bool
 ) -> list[Value]:
     """`work` is also told where its rows begin among flat values."""

@@ -1,7 +1,7 @@
 """A batch of series to fit with one model."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,6 @@ from momfit._kernels.adequacy import have_patterns
 from momfit._kernels.rows import Rows, end_to_end, realigned, rectangular
 from momfit._solvers.engine import Engine
 from momfit._typing import Flags, Floats, Integers
-
-_Kind = TypeVar("_Kind", bound=np.generic)
 
 
 class HoldsArrays:
@@ -44,7 +42,7 @@ class Problem(HoldsArrays):
     seed: int
     workers: int = 1
 
-    def take(self, index: slice | Integers) -> "Problem":
+    def take(self, index: slice | Integers) -> Problem:
         """Some of the series, in any order and with repeats, sharing their rows with this batch."""
         start, lower, upper = (
             values if values is None or values.ndim == 1 else values[index]
@@ -57,10 +55,10 @@ class Problem(HoldsArrays):
             self.workers,
         )  # fmt: skip
 
-    def starting_at(self, start: Floats) -> "Problem":
+    def starting_at(self, start: Floats) -> Problem:
         return replace(self, start=start, is_started=not np.isnan(start).any())
 
-    def holding(self, indices: list[int], values: Floats) -> "Problem":
+    def holding(self, indices: list[int], values: Floats) -> Problem:
         """The same problem with some parameters fixed, at (count, len(indices)) values."""
         lower, upper = self.bounds()
         start = np.broadcast_to(self.start, lower.shape).copy()
@@ -69,7 +67,7 @@ class Problem(HoldsArrays):
         held = replace(self, lower=lower, upper=upper, n_free=self.n_free - newly_fixed)
         return held.starting_at(start)
 
-    def select_rows(self, series: Integers, positions: Integers) -> "Problem":
+    def select_rows(self, series: Integers, positions: Integers) -> Problem:
         """A new series for each of `series`, from its rows at those (len(series), n) places."""
         flat = positions + self.rows.spans[series, :1]
         columns = tuple(
@@ -78,16 +76,16 @@ class Problem(HoldsArrays):
         )
         return replace(self.take(series), rows=rectangular(columns, *positions.shape))
 
-    def with_response(self, y: Floats) -> "Problem":
+    def with_response(self, y: Floats) -> Problem:
         """The same rows with another flat y."""
         return self._with_column(self.engine, self.engine.response, y, replaces=True)
 
-    def with_weight(self, weight: Floats) -> "Problem":
+    def with_weight(self, weight: Floats) -> Problem:
         """The same rows with a flat 1/sigma, in place of any that they had."""
         engine = self.engine.weighted()
         return self._with_column(engine, engine.weight, weight, replaces=self.engine.weight >= 0)
 
-    def _with_column(self, engine: Engine, at: int, values: Floats, replaces: bool) -> "Problem":
+    def _with_column(self, engine: Engine, at: int, values: Floats, replaces: bool) -> Problem:
         shared = self.rows.shared
         columns = [c if shared[i] else self.column(i) for i, c in enumerate(self.rows.columns)]
         columns[at : at + replaces] = [np.ascontiguousarray(values)]
@@ -151,7 +149,7 @@ class Problem(HoldsArrays):
             return values[firsts[0] : firsts[0] + self.rows.total]
         return values[np.repeat(firsts - offsets, lengths) + np.arange(self.rows.total)]
 
-    def by_row(self, values: NDArray[_Kind]) -> NDArray[_Kind]:
+    def by_row[Kind: np.generic](self, values: NDArray[Kind]) -> NDArray[Kind]:
         """Repeats each series' value, along the last axis, for each of its rows."""
         return values.repeat(self.lengths, axis=-1)
 

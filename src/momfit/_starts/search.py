@@ -59,10 +59,10 @@ class Minima:
     cost: Floats
     status: Statuses
 
-    def take(self, index: Integers | Flags) -> "Minima":
+    def take(self, index: Integers | Flags) -> Minima:
         return Minima(self.theta[index], self.cost[index], self.status[index])
 
-    def improve(self, index: Integers, other: "Minima", floor: Floats | float) -> Flags:
+    def improve(self, index: Integers, other: Minima, floor: Floats | float) -> Flags:
         """Takes what is better from `other`, and tells where that was more than polish.
 
         Costs below `floor` are rounding errors, and count as equal.

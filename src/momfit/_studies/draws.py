@@ -13,7 +13,7 @@ from momfit._solvers.fallback_argument import take_rows
 from momfit._studies.arguments import is_number
 from momfit._typing import Floats, Integers
 
-Shape = tuple[int, int]  # replications, rows
+type Shape = tuple[int, int]  # replications, rows
 
 _EXAMPLE = "{'share': 0.1, 'shift': 10.0}"
 
@@ -101,7 +101,7 @@ def _column(table: Table, name: str) -> Any:
         raise ValueError(f"design[{name!r}] has several axes. Give it one value for each row.")
     try:
         return table.numbers(name)
-    except (TypeError, ValueError):  # text, which may label MOM's groups
+    except TypeError, ValueError:  # text, which may label MOM's groups
         return table.labels(name)
 
 
@@ -137,7 +137,7 @@ class Contamination:
     leverage: Any = None  # may also be a mapping of them, by column
 
     @staticmethod
-    def read(given: Any) -> "Contamination":
+    def read(given: Any) -> Contamination:
         if given is None:
             return Contamination(0.0)
         if not isinstance(given, Mapping):

@@ -5,29 +5,28 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any
 
 from momfit._inputs import brief
 from momfit._parallel import spread
-
-Task = TypeVar("Task")
-Outcome = TypeVar("Outcome")
 
 # Results wait to be taken in order, so only this many are under way at once.
 _TASKS_PER_THREAD = 16
 _TASKS_PER_EXECUTOR = 1024
 
 
-def on_threads(
+def on_threads[Task, Outcome](
     work: Callable[[Task], Outcome], tasks: Iterable[Task], workers: int
-) -> Generator[Outcome, None, None]:
+) -> Generator[Outcome]:
     remaining = iter(tasks)
     size = 1 if workers == 1 else _TASKS_PER_THREAD * workers
     while wave := list(itertools.islice(remaining, size)):
         yield from _run_wave(work, wave, workers)
 
 
-def _run_wave(work: Callable[[Task], Outcome], wave: list[Task], workers: int) -> list[Outcome]:
+def _run_wave[Task, Outcome](
+    work: Callable[[Task], Outcome], wave: list[Task], workers: int
+) -> list[Outcome]:
     outcomes: dict[int, Outcome] = {}
 
     def run(index: int) -> None:
@@ -37,9 +36,9 @@ def _run_wave(work: Callable[[Task], Outcome], wave: list[Task], workers: int) -
     return [outcomes[index] for index in range(len(wave))]
 
 
-def on_executor(
+def on_executor[Task, Outcome](
     work: Callable[[Task], Outcome], tasks: Iterable[Task], executor: Any
-) -> Generator[Outcome, None, None]:
+) -> Generator[Outcome]:
     """Closing the iterator cancels what has not begun. The executor itself stays open."""
     _check(executor, work)
     pending: deque[futures.Future[Outcome]] = deque()

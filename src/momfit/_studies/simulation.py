@@ -23,7 +23,7 @@ from momfit._studies.table import StudyTable
 from momfit._studies.tally import Tally
 from momfit._studies.trial import Trial, batches
 
-Tallies = dict[tuple[str, int], Tally]  # by the method's label and T
+type Tallies = dict[tuple[str, int], Tally]  # by the method's label and T
 
 
 def simulate(

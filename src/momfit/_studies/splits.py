@@ -46,7 +46,7 @@ class Splits:
     seed: int
 
     @staticmethod
-    def read(n_rows: int, folds: Any, test_size: Any, repeats: Any, seed: int) -> "Splits":
+    def read(n_rows: int, folds: Any, test_size: Any, repeats: Any, seed: int) -> Splits:
         if n_rows < 2:
             raise ValueError(f"Too few rows: {n_rows} are usable, which cannot be split.")
         if test_size is None:

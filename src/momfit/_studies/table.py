@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import pandas as pd
 
 from momfit._extras import import_extra
 from momfit._inputs import brief
 from momfit._presenting.text import Block, Grid, Summary
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class StudyTable:
@@ -63,7 +61,7 @@ class StudyTable:
         """The columns as lists of plain Python values."""
         return {name: values.tolist() for name, values in self._columns.items()}
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The columns as a pandas table."""
         return import_extra("pandas", "tables", "to_frame()").DataFrame(self._columns)
 

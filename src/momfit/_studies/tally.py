@@ -19,14 +19,14 @@ class Tally:
 
     @staticmethod
     @np.errstate(all="ignore")
-    def of(values: Floats, failures: Counter[str]) -> "Tally":
+    def of(values: Floats, failures: Counter[str]) -> Tally:
         """`values` has a row for each quantity, and a column for each replication."""
         count, total = values.shape[1], values.sum(axis=1)
         squares = np.square(values - total[:, None] / max(count, 1)).sum(axis=1)
         return Tally(count, total, squares, failures)
 
     @np.errstate(all="ignore")
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         count, squares = self.count + other.count, self.squares + other.squares
         if self.count and other.count:
             squares += np.square(self.mean - other.mean) * (self.count * other.count / count)

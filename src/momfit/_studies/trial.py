@@ -26,7 +26,7 @@ _ROWS_PER_BATCH = 250_000
 _REPLICATIONS_PER_BATCH = 250
 _KEPT_BYTES = 2**24
 
-Null = tuple[tuple[str, float], ...]  # parameters, with a value for each
+type Null = tuple[tuple[str, float], ...]  # parameters, with a value for each
 
 
 class Quantity(NamedTuple):

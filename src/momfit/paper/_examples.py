@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+lazy from scipy import special
 
 from momfit._studies.draws import Shape
 from momfit._studies.population import true_curve
@@ -77,8 +78,6 @@ class Example:
         Its statistic is normal, and moves by the distance between the two curves over the rows.
         The square of that distance is taken at its mean over the design.
         """
-        from scipy import special
-
         x, weights = self.design.quadrature()
         true, shifted = (
             true_curve(self.formula, [theta], x, (1, len(x)))[0]

@@ -1,15 +1,13 @@
 """The two figures of the GDP analysis."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from momfit._extras import import_extra
 from momfit._results.single import Result
 from momfit._typing import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _GDP = "GDP (10 billion RMB)"
 # The paper's colours. EL lies on top of NLS, so it is dashed and drawn last.
@@ -22,12 +20,12 @@ _LINES: dict[str, dict[str, Any]] = {
 }
 
 
-def _figure(width: float, height: float) -> "Figure":
+def _figure(width: float, height: float) -> Figure:
     module = import_extra("matplotlib.figure", "plot", "Drawing the paper's figures")
     return module.Figure(figsize=(width, height), layout="constrained")
 
 
-def draw_box_plot(values: Floats) -> "Figure":
+def draw_box_plot(values: Floats) -> Figure:
     figure = _figure(3.6, 4.5)
     axes = figure.subplots()
     drawn = axes.boxplot(values, widths=0.4, medianprops={"color": "black"})
@@ -41,7 +39,7 @@ def draw_box_plot(values: Floats) -> "Figure":
     return figure
 
 
-def draw_fits(values: Floats, results: dict[str, Result]) -> "Figure":
+def draw_fits(values: Floats, results: dict[str, Result]) -> Figure:
     figure = _figure(7, 4.5)
     axes = figure.subplots()
     ranks = np.arange(1, len(values) + 1)

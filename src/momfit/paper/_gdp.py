@@ -3,9 +3,10 @@
 import math
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from momfit import outliers
 from momfit._api.fit import fit
@@ -18,9 +19,6 @@ from momfit._studies.cross_validation import cross_validate
 from momfit._studies.table import StudyTable
 from momfit._typing import Floats
 from momfit.paper._figures import draw_box_plot, draw_fits
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FORMULA = "gdp ~ a * rank**b"
 _HELD_SHARE = 0.2  # 10 of the 50 cities
@@ -43,11 +41,11 @@ class GDPAnalysis:
     fits: StudyTable
     results: dict[str, Result]
 
-    def plot_screen(self) -> "Figure":
+    def plot_screen(self) -> Figure:
         """The paper's Figure 1: a box plot of the values."""
         return draw_box_plot(self.values)
 
-    def plot_fits(self) -> "Figure":
+    def plot_fits(self) -> Figure:
         """The paper's Figure 2: the values by rank, and the fitted curves."""
         return draw_fits(self.values, self.results)
 

@@ -19,7 +19,7 @@ from momfit.paper._examples import ALPHA, EXAMPLES, SIZES, printed_values
 _NUMBERS = (1, 2, 3, 4, 5, 6)
 _LAST_OF_ERRORS = 3  # the later tables are of tests
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class PaperTable(StudyTable):
