@@ -183,6 +183,7 @@ def test_random_calls_give_a_result_or_a_clear_refusal(round_):
         pytest.param(486, id="MM's widest cutoff overflows"),
         pytest.param(922, id="a joint MOM test of counts that were all refused"),
         pytest.param(106438, id="the absolute loss on groups of fewer than k rows"),
+        pytest.param(205557, id="a joint MOM test of labelled groups with too few rows"),
     ],
 )
 def test_rare_calls_give_a_result(seed):

@@ -151,16 +151,9 @@ class MOM(Method):
         family = problem.engine.model.family
         if family is not None and family.mom_refusal:
             raise ValueError(family.mom_refusal)
-        if self.loss not in LIKELIHOODS:
-            return self._rescued(problem)
-        estimate = with_valid_response(problem, self.loss, self._rescued)
-        if not estimate.is_plain:
-            # Tests split every series, so the groups of one that was refused need their places.
-            votes = estimate.details["group_params"]
-            lacking = self.split(problem).most_groups - votes.shape[1]
-            widths = (0, 0), (0, lacking), (0, 0)
-            estimate.details["group_params"] = np.pad(votes, widths, constant_values=np.nan)
-        return estimate
+        if self.loss in LIKELIHOODS:
+            return with_valid_response(problem, self.loss, self._rescued)
+        return self._rescued(problem)
 
     def _rescued(self, problem: Problem) -> Estimate:
         # A family's start is made canonical, so that the groups vote in that form.

@@ -44,9 +44,13 @@ class MOMInference(HeavyTailedNoise):
     def group_params(self) -> Floats:
         votes: Floats = self.estimate.details["group_params"]
         counts = self.estimate.details.get("n_groups")
-        if counts is not None and self.method.groups is None and len(counts) == 1:
-            return votes[:, : counts[0] or None]
-        return votes
+        if counts is not None and self.method.groups is None and len(counts) == 1 and counts[0]:
+            return votes[:, : counts[0]]
+        if self.estimate.is_plain:
+            return votes
+        # Tests split every series, so the groups of one that was never fitted need their places.
+        lacking = max(self.method.split(self.problem).most_groups - votes.shape[1], 0)
+        return np.pad(votes, ((0, 0), (0, lacking), (0, 0)), constant_values=np.nan)
 
     @lazy
     def groups(self) -> Integers:
