@@ -20,13 +20,13 @@ def graph_symmetries(node: Node, k: int, n_variables: int) -> Integers:
     """The symmetries of a graph, tried at points that no formula singles out."""
     tape = Tape(compile_program([node], k, n_variables))
     n_rows = 12
-    columns = tuple(0.4 + _irregular(n_variables * n_rows, 0.3).reshape(n_variables, n_rows))
+    columns = ordinary_columns(n_variables, n_rows)
 
     def curves(thetas: Floats) -> Floats:
         rows = rectangular(columns, len(thetas), n_rows)
         return tape.evaluate(rows, thetas).reshape(-1, n_rows)
 
-    return find_symmetries(curves, 0.5 + _irregular(k, 0.1), _terms(node))
+    return find_symmetries(curves, ordinary_point(k), _terms(node))
 
 
 def find_symmetries(
@@ -62,6 +62,14 @@ def find_symmetries(
             return maps[:0]
         maps = maps[(np.abs(images - reference) <= 1e-11 * np.abs(reference).max()).all(axis=1)]
     return _generators(maps)
+
+
+def ordinary_point(k: int) -> Floats:
+    return 0.5 + _irregular(k, 0.1)
+
+
+def ordinary_columns(count: int, n_rows: int) -> tuple[Floats, ...]:
+    return tuple(0.4 + _irregular(count * n_rows, 0.3).reshape(count, n_rows))
 
 
 def _irregular(count: int, offset: float) -> Floats:

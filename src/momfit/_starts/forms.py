@@ -4,14 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from momfit._kernels.heats import hold_nonlinear
 from momfit._kernels.symmetry import align
 from momfit._models.model import GraphModel
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import sample
+from momfit._starts.mirrors import choose_sides, match_curves
 from momfit._starts.plan import Plan, plan_for
 from momfit._starts.recipe import Role
-from momfit._starts.runaways import rounding_of
 from momfit._typing import Floats
 
 
@@ -52,8 +51,8 @@ def like_start(problem: Problem, theta: Floats) -> Floats:
 def relabel(problem: Problem, theta: Floats) -> Floats:
     """As `like_start`, for values that a search found. It also settles what the start leaves open.
 
-    Widths come out positive, and like terms by rising location, or else fastest first. In a
-    difference of like terms, the faster one is subtracted.
+    Widths and rates that may have either sign come out positive, and like terms by rising location,
+    or else fastest first. In a difference of like terms, the faster one is subtracted.
     """
     engine = problem.engine
     if engine.model.family is not None:
@@ -62,6 +61,7 @@ def relabel(problem: Problem, theta: Floats) -> Floats:
     usual, pair = _usual_form(plan)
     if pair is not None:
         _order_difference(problem, theta, usual, pair)
+    choose_sides(problem, plan, theta)
     for reference in (usual, problem.start) if len(engine.symmetries) else ():
         align(
             theta, engine.symmetries, plan.is_linear.tobytes(), reference, problem.lower,
@@ -123,15 +123,8 @@ def _order_difference(
     )
     if not len(at):
         return
-    part, turned = sample(problem.take(at), 64, False), theta[at]
-    part = part.with_response(part.engine.values(part.rows, turned))
+    turned = theta[at]
     turned[:, [first, second]] = turned[:, [second, first]]
-    lower, upper = hold_nonlinear(
-        turned, ~np.isin(np.arange(theta.shape[1]), pair), part.lower, part.upper
-    )
-    turned, cost, _, _ = part.engine.solver().solve(part.rows, turned, lower, upper, max_passes=50)
-    lower, upper = part.bounds()
-    is_same = (cost <= 1e4 * rounding_of(part)) & ((lower <= turned) & (turned <= upper)).all(
-        axis=1
-    )
+    is_free = ~np.isin(np.arange(theta.shape[1]), pair)
+    turned, is_same = match_curves(problem.take(at), theta[at], turned, is_free)
     theta[at[is_same]] = turned[is_same]

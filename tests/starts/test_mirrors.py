@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import momfit
+
+X = np.linspace(1, 40, 80)
+STEP = "d + a/(1 + exp(-b*(x - c)))"
+
+# Each truth is the labelling with a positive rate.
+MIRRORED = {
+    "amplitude": (lambda x, d, a, b, c: d + a / (1 + np.exp(-b * (x - c))), (1, 5, 0.3, 20)),
+    "reciprocal": (lambda x, d, a, b, c: d + a / (1 + c * np.exp(b * x)), (6, -5, 0.25, 0.01)),
+    "intercept": (lambda x, d, a, b, c: d + a / (1 + np.exp(-b - c * x)), (1, 5, -6, 0.3)),
+    "power": (lambda x, d, a, h, k: d + a * x**h / (k**h + x**h), (1, 5, 3, 12)),
+    "bass": (
+        lambda x, m, p, q: m * (1 - np.exp(-(p + q) * x)) / (1 + q / p * np.exp(-(p + q) * x)),
+        (5, 0.01, 0.25),
+    ),
+    "two steps": (
+        lambda x, d, a, c, w, e, f, v: (
+            d + a / (1 + np.exp((c - x) / w)) + e / (1 + np.exp((f - x) / v))
+        ),
+        (1, 5, 10, 2, 4, 30, 1.5),
+    ),
+}
+
+
+def replicates(name):
+    curve, truth = MIRRORED[name]
+    return curve(X, *truth) + np.random.default_rng(0).normal(0, 0.005, (20, len(X)))
+
+
+@pytest.mark.parametrize("method", ["nls", "mm", "mom"])
+@pytest.mark.parametrize("name", MIRRORED)
+def test_replicates_with_no_start_share_one_labelling(name, method):
+    curve, truth = MIRRORED[name]
+    fits = momfit.fit_many(curve, X, replicates(name), method=method)
+    assert_allclose(fits.theta, np.tile(truth, (20, 1)), rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["nls", "mm"])
+@pytest.mark.parametrize(
+    "wish", [{"start": {"b": -0.2}}, {"start": {"a": -4}}, {"bounds": {"a": (None, 0)}}], ids=str
+)
+def test_a_partial_start_or_a_bound_chooses_the_side(wish, method):
+    fits = momfit.fit_many(STEP, X, replicates("amplitude"), method=method, **wish)
+    assert_allclose(fits.theta, np.tile([6, -5, -0.3, 20], (20, 1)), rtol=0.05)
