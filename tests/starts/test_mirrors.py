@@ -46,3 +46,34 @@ def test_replicates_with_no_start_share_one_labelling(name, method):
 def test_a_partial_start_or_a_bound_chooses_the_side(wish, method):
     fits = momfit.fit_many(STEP, X, replicates("amplitude"), method=method, **wish)
     assert_allclose(fits.theta, np.tile([6, -5, -0.3, 20], (20, 1)), rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["nls", "mm"])
+@pytest.mark.parametrize(
+    ("formula", "truth"),
+    [
+        ("A*(f*exp(-a*x) + (1 - f)*exp(-b*x)) + c", (5, 0.3, 0.5, 0.05, 1)),
+        ("f*exp(-x/a) + (1 - f)*exp(-x/b)", (0.3, 2, 20)),
+        ("a*exp(-b*x)*cos(w*x + p) + c", (3, 0.05, 0.7, 2.5, 1)),
+        ("a*cos(2*pi*(x - m)/T) + c", (2, 3, 11, -1)),
+        ("a*cos(2*pi*(x - m)/24) + c", (2, -7, 1)),
+        ("a*sin(w*x + p*pi/180)", (2, 0.5, 100)),
+        ("A*(1 + m*cos(w*x + p))", (2, 0.4, 0.5, 2)),
+    ],
+)
+def test_fractions_and_phases_take_the_usual_labelling(formula, truth, method):
+    values = dict(zip(momfit.fit_many(formula, X, [X], method="nls").names, truth, strict=True))
+    curve = eval(formula, dict(vars(np)), values | {"x": X})
+    ys = curve + np.random.default_rng(0).normal(0, 0.001, (20, len(X)))
+    fits = momfit.fit_many(formula, X, ys, method=method)
+    assert_allclose(fits.theta, np.tile(truth, (20, 1)), rtol=0.05)
+
+
+def test_a_narrow_burst_is_not_moved_by_whole_periods():
+    x = np.linspace(0, 1000, 20_001)
+    for centre in np.arange(500, 516, 2.0):
+        y = 1 + 3 * np.exp(-((x - centre) ** 2)) * np.cos(4 * (x - centre))
+        y += np.random.default_rng(0).normal(0, 0.01, len(x))
+        formula = "c + a*exp(-(x - m)**2)*cos(4*(x - m))"
+        r = momfit.fit(formula, x, y, method="nls", start={"m": centre - 40})
+        assert_allclose(r.theta, [1, 3, centre], rtol=1e-2)

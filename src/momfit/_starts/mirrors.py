@@ -1,11 +1,13 @@
 """Labellings of one curve that take more than moving values about and changing their signs.
 
-With b negated, d + a/(1 + exp(-b*x)) is the same curve for -a and d + a. So a mirror maps the
-nonlinear parameters alone, and the linear ones come from fitting the curve to itself.
+With b negated, d + a/(1 + exp(-b*x)) is the same curve for -a and d + a. With its rates exchanged,
+f*exp(-b*x) + (1 - f)*exp(-c*x) is the same for 1 - f. So only some parameters are mapped, and the
+others come from fitting the curve to itself.
 """
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +17,13 @@ from momfit._kernels.rows import rectangular
 from momfit._models.model import GraphModel, Model
 from momfit._models.symmetries import ordinary_columns, ordinary_point
 from momfit._solvers.compiled import compiled_engine
+from momfit._solvers.pieces import total_in_blocks
 from momfit._solvers.problem import Problem
 from momfit._starts.candidates import sample
 from momfit._starts.plan import Plan
 from momfit._starts.recipe import Role
 from momfit._starts.runaways import rounding_of
-from momfit._typing import Flags, Floats
+from momfit._typing import Flags, Floats, Integers
 
 _MOST_PAIRED = 12  # nonlinear parameters, beyond which each is tried alone
 
@@ -48,8 +51,18 @@ def match_curves(
     lower, upper = hold_nonlinear(images, is_free, part.lower, part.upper)
     images, cost, _, _ = part.engine.solver().solve(part.rows, images, lower, upper, max_passes=50)
     lower, upper = part.bounds()
-    is_allowed = ((lower <= images) & (images <= upper)).all(axis=1)
-    return images, (cost <= 1e4 * rounding_of(part)) & is_allowed
+    floor = 1e4 * rounding_of(part)
+    is_same = (cost <= floor) & ((lower <= images) & (images <= upper)).all(axis=1)
+    # The sample may have missed a narrow feature.
+    (at,) = (is_same & (problem.lengths > part.lengths)).nonzero()
+    if len(at):
+
+        def gaps(block: Problem, index: Integers) -> Floats:
+            before, after = (block.engine.values(block.rows, t[at[index]]) for t in (theta, images))
+            return block.over_sigma(after - before) ** 2
+
+        is_same[at] = total_in_blocks(problem.take(at), gaps) <= (floor * problem.lengths)[at]
+    return images, is_same
 
 
 def choose_sides(problem: Problem, plan: Plan, theta: Floats) -> None:
@@ -62,28 +75,67 @@ def choose_sides(problem: Problem, plan: Plan, theta: Floats) -> None:
         (at,) = (may_turn & np.isfinite(images).all(axis=1)).nonzero()
         if len(at):
             images, is_same = match_curves(problem.take(at), theta[at], images[at], plan.is_linear)
-            gain = _distance(theta[at], start[at]) - _distance(images, start[at])
-            turns = is_same & np.where(np.abs(gain) > 1e-6, gain > 0, is_greater[at])
+            turns = is_same & is_nearer(images, theta[at], start[at], is_greater[at])
             theta[at[turns]] = images[turns]
 
 
-def _distance(theta: Floats, start: Floats) -> Floats:
-    """Free of units. Each value given adds up to one, and exactly that for the wrong sign."""
-    return np.nansum(np.abs(theta - start) / (np.abs(theta) + np.abs(start)), axis=1)
+def is_nearer(images: Floats, theta: Floats, start: Floats, on_ties: Flags) -> Flags:
+    """Where an image is nearer than theta to the values given. A wrong sign is as far as can be."""
+    before, after = (np.abs(t - start) / (np.abs(t) + np.abs(start)) for t in (theta, images))
+    gain = np.nansum(before - after, axis=1)
+    return np.where(np.abs(gain) > 1e-6, gain > 0, on_ties)
+
+
+def order_pairs(problem: Problem, plan: Plan, theta: Floats, usual: Floats) -> None:
+    """Puts exchangeable values, in place, in the order that they have in the start or as usual."""
+    for pair in _exchanges_of(problem.engine.model, plan):
+        given = problem.start[..., pair]
+        wanted = np.where(np.isnan(given).any(axis=-1, keepdims=True), usual[pair], given)
+        (at,) = (np.diff(theta[:, pair])[:, 0] * np.diff(wanted)[..., 0] < 0).nonzero()
+        if len(at):
+            images, is_same = _exchanged(problem.take(at), theta[at], pair)
+            theta[at[is_same]] = images[is_same]
+
+
+def _exchanged(problem: Problem, theta: Floats, pair: list[int]) -> tuple[Floats, Flags]:
+    images, is_free = theta.copy(), np.ones(theta.shape[1], bool)
+    images[:, pair], is_free[pair] = theta[:, pair[::-1]], False
+    # The linear parameters go first, or they could drag the others into another valley.
+    is_linear = np.frombuffer(problem.engine.model.is_linear, bool)
+    return match_curves(problem, theta, match_curves(problem, theta, images, is_linear)[0], is_free)
+
+
+def _ordinary_problem(model: GraphModel, count: int) -> Problem:
+    """Copies of a series, with a start, that no formula singles out."""
+    engine, n_rows = compiled_engine(model, False, True), model.k + 12
+    rows = rectangular(ordinary_columns(len(model.variables) + 1, n_rows), count, n_rows)
+    rows = rows if engine.prelude is None else engine.with_hoisted(rows)
+    start = np.tile(ordinary_point(model.k), (count, 1))
+    return Problem(engine, rows, start, True, None, None, model.k, 0)
+
+
+@lru_cache(maxsize=256)
+def _exchanges_of(model: Model, plan: Plan) -> list[list[int]]:
+    """Pairs of like parameters that can change places. Empty if symmetries account for them all."""
+    if not isinstance(model, GraphModel) or plan.n_nonlinear > _MOST_PAIRED:
+        return []
+    nonlinear = np.flatnonzero(~plan.is_linear).tolist()
+    pairs = [[i, j] for i, j in combinations(nonlinear, 2) if plan.roles[i] is plan.roles[j]]
+    others = [[i, j] for i, j in pairs if not (np.abs(model.symmetries[:, i]) == j + 1).any()]
+    if not others:
+        return []
+    problem = _ordinary_problem(model, 1)
+    pairs = [pair for pair in pairs if _exchanged(problem, problem.start, pair)[1][0]]
+    return pairs if any(pair in others for pair in pairs) else []
 
 
 @lru_cache(maxsize=256)
 def _mirrors_of(model: Model, plan: Plan) -> list[Mirror]:
-    """They are tried at a point that no formula singles out."""
     if not isinstance(model, GraphModel) or not (tried := list(_candidates(model, plan))):
         return []
-    engine, point = compiled_engine(model, False, True), ordinary_point(model.k)
-    n_rows = model.k + 12
-    rows = rectangular(ordinary_columns(len(model.variables) + 1, n_rows), len(tried), n_rows)
-    rows = rows if engine.prelude is None else engine.with_hoisted(rows)
-    problem = Problem(engine, rows, point, True, None, None, model.k, 0)
-    images = np.array([mirror(point) for mirror in tried])
-    is_same = match_curves(problem, np.tile(point, (len(tried), 1)), images, plan.is_linear)[1]
+    problem = _ordinary_problem(model, len(tried))
+    images = np.array([mirror(problem.start[0]) for mirror in tried])
+    is_same = match_curves(problem, problem.start, images, plan.is_linear)[1]
     mirrors: list[Mirror] = []
     for index in np.flatnonzero(is_same):
         if not any(tried[index].negated[0] in mirror.negated for mirror in mirrors):
