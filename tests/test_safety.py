@@ -141,6 +141,23 @@ def test_importing_and_fitting_load_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
+WITHOUT_EXTRAS = """
+import inspect, pydoc, sys
+sys.modules.update(dict.fromkeys(["dask", "matplotlib", "pandas", "sklearn", "xarray"]))
+import momfit
+
+print("fit_many" in pydoc.render_doc(momfit, renderer=pydoc.plaintext))
+for kind in momfit.Result, momfit.BatchResult:
+    methods = inspect.getmembers(kind, inspect.isfunction)
+    print("plot" in {name: inspect.signature(method) for name, method in methods})
+"""
+
+
+def test_help_and_signatures_need_no_extra():
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_EXTRAS], text=True)
+    assert output.split() == ["True"] * 3
+
+
 UNDER_A_CAP = """
 import resource, warnings
 import numpy as np

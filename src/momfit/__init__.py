@@ -40,3 +40,8 @@ __all__ = [
     "show_config",
     "simulate",
 ]
+
+
+def __dir__() -> list[str]:
+    # help() loads every name listed, and momfit.sklearn needs an extra.
+    return [*__all__, "paper"]

@@ -1,3 +1,5 @@
+from collections import ChainMap
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -117,6 +119,15 @@ def test_a_pandas_series_is_aligned_too(dim):
     heights = pd.Series(np.arange(2.0, 8), CUBE["x"].values).rename_axis(dim)
     fits = momfit.fit_many(MODEL, CUBE["time"], CUBE, fixed={"a": heights[::-1]}, method="nls")
     assert_array_equal(fits.params["a"].sel(y="c"), heights)
+
+
+@pytest.mark.parametrize("mapping", [dict, frozendict, ChainMap])
+def test_arrays_in_any_mapping_are_aligned(mapping):
+    speeds = xr.DataArray([1.0, 2.0], {"well": ["a", "b"]})
+    x = speeds * CUBE["time"]
+    data = mapping({"x": x[::-1], "y": 3 * np.exp(-x / 2)})
+    fits = momfit.fit_many(f"y ~ {MODEL}", data=data, method="nls")
+    assert_allclose(fits.params["tau"].sel(well=["a", "b"]), 2)
 
 
 def test_an_array_of_starts_and_a_generator_follow_the_blocks():

@@ -108,3 +108,9 @@ def test_no_labels(labels):
 def test_one_label_a_row(labels):
     with pytest.raises((TypeError, ValueError), match=r"by must .* a row"):
         number_labels(labels, "by", order="sorted")
+
+
+def test_a_polars_categorical_in_an_arrow_table():
+    frame = pl.DataFrame({"id": pl.Series(["b", None, "a", "b"], dtype=pl.Categorical)})
+    codes, distinct = number_labels(pa.table(frame)["id"], "by", order="sorted")
+    assert (codes.tolist(), distinct.tolist()) == ([1, -1, 0, 1], ["a", "b"])

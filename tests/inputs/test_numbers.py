@@ -176,6 +176,8 @@ def test_other_columns_are_refused(make, items, message):
         ([10**400], ValueError, "too large"),
         (np.zeros(2, [("a", float)]), TypeError, "structured"),
         (pl.LazyFrame({"a": [1]}), TypeError, "collect"),
+        pytest.param(pd.col("a"), TypeError, "column expression", id="pandas expression"),
+        pytest.param(pl.col("a"), TypeError, "column expression", id="Polars expression"),
     ],
 )
 def test_refusals_name_the_cause(value, error, message):

@@ -9,6 +9,7 @@ from momfit._api.series import drop_missing, labelled_series, single_series, sta
 from momfit._api.sources import find_sources, read_sigma, table_for
 from momfit._estimators import Method
 from momfit._inputs import Table
+from momfit._inputs.libraries import row_labels
 from momfit._inputs.parameters import draw_seed, read_parameters
 from momfit._kernels.rows import ready_series
 from momfit._models.model import GraphModel
@@ -78,14 +79,15 @@ def pose(
         labels = table_for(sources.table, "by").column(by) if isinstance(by, str) else by
         rows, origin.labels = labelled_series(single_series(columns, names, response), labels)
         origin.shape, origin.by = (rows.count,), by if isinstance(by, str) else "series"
+        origin.keys = origin.labels
     elif is_batch:
         rows = stacked_series(columns, names, response)
-        origin.shape = sources.y.shape[:-1]
+        origin.shape, origin.keys = sources.y.shape[:-1], row_labels(y)
     else:
         rows = single_series(columns, names, response)
 
     first, is_started, lower, upper, n_free = read_parameters(
-        sources.model.names, start, bounds, fixed, origin.shape, origin.labels
+        sources.model.names, start, bounds, fixed, origin.shape, origin.keys
     )
     is_weighted = sigma is not None
     engine: Engine

@@ -66,6 +66,11 @@ def labelled_series(rows: Rows, labels: Any) -> tuple[Rows, NDArray[Any]]:
     """Splits one long series by label. Also returns the labels. Rows with none are left out."""
     codes, distinct = number_labels(labels, "by", order="appearance")
     if len(codes) != rows.total:
+        if isinstance(labels, list | tuple) and all(isinstance(label, str) for label in labels):
+            raise ValueError(
+                f"by has {len(codes)} labels for {rows.total} rows. Pass a label for each row, or "
+                "the name of one column, not in a list. Join several columns into one first."
+            )
         raise _mismatch("by", codes.shape, "the response", (rows.total,))
     codes += 1
     lengths = np.bincount(codes, minlength=len(distinct) + 1)

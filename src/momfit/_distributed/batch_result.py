@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 lazy import dask
 lazy import dask.array as da
-lazy import xarray as xr
 
 from momfit._api.lazy import is_lazy
 from momfit._distributed.arguments import (
@@ -25,6 +24,7 @@ from momfit._extras import import_extra
 from momfit._inputs import Table, is_table
 from momfit._inputs.libraries import is_from
 from momfit._results.batch import BatchResult, table_columns
+from momfit._typing import Dataset
 lazy from momfit._presenting.text import Summary
 
 _SQUARE = ("parameter", "other_parameter")
@@ -183,10 +183,11 @@ class ArrayResult:
         """Fits the blocks and keeps them, with their rows, in the memory of the workers."""
         if self._blocks is None:
             return self
-        blocks = self._blocks.persist(**options)
+        # Dask fuses what it persists, and a cluster takes that amiss under a name that it knows.
+        blocks = self._layout.map_blocks(lambda block: block, [], self._blocks).persist(**options)
         return ArrayResult(self._layout, self._result, blocks, self._n_groups)
 
-    def to_dataset(self) -> xr.Dataset:
+    def to_dataset(self) -> Dataset:
         """The columns of `to_frame` as a Dataset, which is as lazy as the members are."""
         xarray = import_extra("xarray", "dask", "to_dataset()")
         taken = [*(self._layout.dims or ()), *(self._layout.without_rows().coords or ())]
@@ -195,7 +196,7 @@ class ArrayResult:
         if self._layout.dims is None:
             dims = [f"dim_{axis}" for axis in range(len(self.shape))]
             columns = {name: (dims, values) for name, values in columns.items()}
-        dataset: xr.Dataset = xarray.Dataset(columns)
+        dataset: Dataset = xarray.Dataset(columns)
         return dataset
 
     def to_frame(self) -> Any:

@@ -31,7 +31,8 @@ class Layout:
 
     def arranged(self, array: Any, name: str, along: tuple[Hashable, ...] = ()) -> Any:
         """A NumPy or Dask array with the batch's axes and then those `along`, or only the last."""
-        if self.dims and not along and is_indexed(array):
+        labels = self.coords.indexes.get(self.dims[-1]) if self.dims else None
+        if self.dims and not along and is_indexed(array, labels, name):
             array = array.rename_axis(self.dims[-1]) if array.index.names == [None] else array
             array = array.to_xarray()
         if is_labelled(array):

@@ -20,11 +20,34 @@ def is_from(value: object, library: str, *classes: str) -> bool:
     return False
 
 
-def is_indexed(value: Any) -> bool:
-    """Tell whether `value` is a pandas Series whose index says more than the position."""
+def _is_default(index: Any) -> bool:
+    """Tell whether a pandas index says no more than the position."""
+    # pandas makes a RangeIndex of any evenly spaced keys, such as years.
+    is_range = is_from(index, "pandas", "RangeIndex")
+    return is_range and index.name is None and (index.start, index.step) == (0, 1)
+
+
+def is_indexed(value: Any, labels: Any, name: str) -> bool:
+    """Tell whether `value` is a pandas Series to match to `labels` by its index."""
     if not is_from(value, "pandas", "Series"):
         return False
-    return value.index.name is not None or not is_from(value.index, "pandas", "RangeIndex")
+    if not _is_default(value.index):
+        return True
+    if labels is not None and len(labels) == len(value):
+        places = value.index.get_indexer(labels)
+        if (places >= 0).all() and (places != value.index).any():
+            raise ValueError(
+                f"{name} has a Series whose index, 0 to {len(value) - 1}, may be labels or "
+                "positions, and the labels come in another order. To match by label, name the "
+                "index with rename_axis. To match by position, call to_numpy()."
+            )
+    return False
+
+
+def row_labels(value: Any) -> Any:
+    """Return the index of a pandas frame if it says more than the position, or else None."""
+    is_frame = is_from(value, "pandas", "DataFrame")
+    return value.index if is_frame and not _is_default(value.index) else None
 
 
 def frame_names(value: Any) -> list[Any] | None:
@@ -58,6 +81,8 @@ def refuse_lazy_frame(value: object, name: str) -> None:
     """Raise for a query, which the caller should run once and not at every fit."""
     if is_from(value, "polars", "LazyFrame"):
         raise TypeError(f"{name} is a Polars LazyFrame. Call .collect() on it first.")
+    if is_from(value, "polars", "Expr") or is_from(value, "pandas.api.typing", "Expression"):
+        raise TypeError(f"{name} is a column expression. Pass the column's name, or its values.")
 
 
 def to_numpy(value: Any, *, exact: bool = False) -> NDArray[Any]:
@@ -82,6 +107,8 @@ def to_numpy(value: Any, *, exact: bool = False) -> NDArray[Any]:
         array = np.array(value.to_list(), dtype=object) if wide else value.to_numpy()
     elif is_from(value, "pyarrow", "Array", "ChunkedArray"):
         if is_from(value.type, "pyarrow", "DictionaryType"):
+            if value.type.value_type == "string_view":  # as from Polars; Arrow cannot decode it
+                value = value.cast(sys.modules["pyarrow"].dictionary("int64", "large_string"))
             # Converted directly, a chunked dictionary's nulls come out as one of its values.
             value = value.cast(value.type.value_type)
         array = value.to_numpy(zero_copy_only=False)

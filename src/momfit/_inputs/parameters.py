@@ -115,13 +115,13 @@ def _by_label(given: Any, argument: str, labels: Any) -> Any:
     def ordered(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [ordered(part) for part in value]
-        if not is_indexed(value):
+        if not is_indexed(value, labels, argument):
             return value
         places = value.index.get_indexer(labels) if value.index.is_unique else np.full(1, -1)
         if (places < 0).any():
             raise ValueError(
                 f"{argument} has a Series with no single value for {brief(labels[places.argmin()])}"
-                ". Index it by the labels of by, or pass an array in the order of the series."
+                ". Index it by the labels of the series, or pass an array in their order."
             )
         return value.iloc[places]
 

@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-lazy import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from momfit._api.fit import fit
 from momfit._api.methods import Methods, label_methods
@@ -17,6 +15,7 @@ from momfit._presenting.summary import describe_model, describe_rows, restraints
 from momfit._presenting.text import Grid, Summary, number, to_precision
 from momfit._results.single import Result
 from momfit._status import FitError, FitWarning
+from momfit._typing import DataFrame, Figure
 
 
 class Comparison(Mapping[str, Result]):
@@ -51,7 +50,7 @@ class Comparison(Mapping[str, Result]):
         """Every curve over the data. The fit nearest to most rows marks the outliers."""
         return plot_comparison(self, ax, log_x)
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """A pandas table with a row for each method and parameter."""
         pandas = import_extra("pandas", "tables", "to_frame()")
         rows = [
@@ -60,7 +59,7 @@ class Comparison(Mapping[str, Result]):
             for name in result.names
         ]
         columns = ["method", "parameter", "estimate", "stderr"]
-        frame: pd.DataFrame = pandas.DataFrame(rows, columns=columns)
+        frame: DataFrame = pandas.DataFrame(rows, columns=columns)
         return frame
 
     def __repr__(self) -> str:

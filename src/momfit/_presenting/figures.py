@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-lazy from matplotlib.figure import Figure
 
 from momfit._estimators import MOM
 from momfit._extras import import_extra
@@ -18,6 +17,7 @@ from momfit._presenting.text import number, printable
 from momfit._results.base import read_level
 from momfit._results.batch import BatchResult
 from momfit._results.single import Result
+from momfit._typing import Figure
 
 _VOTES_IN_COLUMN = 5
 _MOST_VOTE_PANELS = 15
@@ -167,9 +167,8 @@ def _choose_series(result: BatchResult, series: Any) -> list[int]:
         wanted = [tuple(key) if isinstance(key, list | np.ndarray) else key for key in wanted]
         for key in wanted:
             if key not in places:
-                raise ValueError(
-                    f"series has {brief(key)}. Pass a list from {brief(list(places)[:7])}."
-                )
+                known = keys[:7] if result.labels is None else result.labels[:7].tolist()
+                raise ValueError(f"series has {brief(key)}. Pass a list from {brief(known)}.")
         chosen = [places[key] for key in wanted]
     if not 0 < len(chosen) <= _MOST_SERIES:
         raise ValueError(f"There are {len(chosen)} series to plot. Choose 1 to {_MOST_SERIES}.")

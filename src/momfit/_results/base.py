@@ -203,7 +203,7 @@ class BaseResult[Value]:
         "chi2" is the large-sample one, for MOM and EL.
         """
         origin = self._origin
-        indices, values = read_values(null, "null", self.names, origin.shape, origin.labels)
+        indices, values = read_values(null, "null", self.names, origin.shape, origin.keys)
         return self._test_result(self._inference.test(indices, values, calibration))
 
     def derive(self, function: str, confidence_level: float = 0.95) -> Derived[Value]:

@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-lazy import pandas as pd
-lazy from matplotlib.figure import Figure
 
 from momfit._extras import import_extra
 from momfit._results.base import BaseResult
 from momfit._results.origin import Origin
 from momfit._results.single import Result, as_plain
 from momfit._status import Status
-from momfit._typing import Flags, Floats, Integers
+from momfit._typing import DataFrame, Figure, Flags, Floats, Integers
 lazy from momfit._presenting.figures import plot_batches
 lazy from momfit._presenting.summary import summarize_batch
 lazy from momfit._presenting.text import Summary
@@ -69,7 +67,7 @@ class BatchResult(BaseResult[Floats]):
         dropped: Integers = self._array(spans[:, 1] - self._problem.lengths)
         return dropped
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """A pandas table with a row for each series: its label, estimates, errors and status."""
         pandas = import_extra("pandas", "tables", "to_frame()")
         first = [] if self._origin.by is None else [(self._origin.by, self.labels)]
@@ -77,7 +75,7 @@ class BatchResult(BaseResult[Floats]):
         index = None
         if len(self.shape) > 1:
             index = pandas.MultiIndex.from_product([range(size) for size in self.shape])
-        frame: pd.DataFrame = pandas.DataFrame(unique, index=index)
+        frame: DataFrame = pandas.DataFrame(unique, index=index)
         return frame
 
     def to_dict(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ class Origin:
     shape: tuple[int, ...] | None = None  # of a batch
     by: str | None = None
     labels: NDArray[Any] | None = None  # of the series under `by`
+    keys: Any = None  # those, or the index of a wide frame: what a pandas Series is matched to
     # These three are set when any row was left out.
     spans: Integers | None = None  # of the series before that
     kept: Flags | None = None

@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-lazy from matplotlib.figure import Figure
 
 from momfit._results.base import BaseResult
 from momfit._solvers.pieces import rows_in_blocks
 from momfit._status import Status
-from momfit._typing import Flags, Floats, Integers
+from momfit._typing import Figure, Flags, Floats, Integers
 lazy from momfit._presenting.figures import plot_fit
 lazy from momfit._presenting.summary import summarize
 lazy from momfit._presenting.text import Summary

@@ -44,7 +44,7 @@ def copier(x: Any) -> Callable[[], Any]:
         return x.copy
     if is_from(x, "polars", "DataFrame", "Series"):
         return x.clone
-    if isinstance(x, dict | tuple | list):
+    if isinstance(x, dict | frozendict | tuple | list):
         return lambda: map_parts(x, lambda part: copier(part)())
     return lambda: x
 

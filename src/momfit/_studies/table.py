@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-lazy import pandas as pd
 
 from momfit._extras import import_extra
 from momfit._inputs import brief
 from momfit._presenting.text import Block, Grid, Summary
+from momfit._typing import DataFrame
 
 
 class StudyTable:
@@ -61,7 +61,7 @@ class StudyTable:
         """The columns as lists of plain Python values."""
         return {name: values.tolist() for name, values in self._columns.items()}
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """The columns as a pandas table."""
         return import_extra("pandas", "tables", "to_frame()").DataFrame(self._columns)
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-lazy from matplotlib.figure import Figure
 
 from momfit._extras import import_extra
 from momfit._results.single import Result
-from momfit._typing import Floats
+from momfit._typing import Figure, Floats
 
 _GDP = "GDP (10 billion RMB)"
 # The paper's colours. EL lies on top of NLS, so it is dashed and drawn last.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-lazy from matplotlib.figure import Figure
 
 from momfit import outliers
 from momfit._api.fit import fit
@@ -17,7 +16,7 @@ from momfit._results.single import Result
 from momfit._studies.arguments import read_count
 from momfit._studies.cross_validation import cross_validate
 from momfit._studies.table import StudyTable
-from momfit._typing import Floats
+from momfit._typing import Figure, Floats
 from momfit.paper._figures import draw_box_plot, draw_fits
 
 _FORMULA = "gdp ~ a * rank**b"
