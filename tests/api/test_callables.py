@@ -134,7 +134,7 @@ def test_forms_of_x(method, convert, path):
 
 def test_x_arrives_as_given():
     pandas = pytest.importorskip("pandas")
-    dates = np.datetime64("2020-01-01") + np.arange(120)
+    dates = np.datetime64("2020-01-01") + np.arange(120).astype("m8[D]")
     days = np.arange(120)
     for x, read in [
         (SimpleNamespace(t=X), lambda x: x.t),
@@ -149,7 +149,7 @@ def test_x_arrives_as_given():
 
 
 def test_dates_that_the_function_cannot_use():
-    dates = np.datetime64("2020-01-01") + np.arange(120)
+    dates = np.datetime64("2020-01-01") + np.arange(120).astype("m8[D]")
     for model, x in (decay, dates), (lambda d, a, b: decay(d["t"], a, b), {"t": dates}):
         with pytest.raises(TypeError, match="elapsed time"):
             nls(model, x)
