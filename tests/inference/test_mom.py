@@ -130,3 +130,13 @@ def test_the_covariance_and_the_bands_match_the_spread_of_the_estimates(median):
         coverage = np.mean((band.low <= target) & (target <= band.high), axis=0)
         assert (coverage > 0.95 - allowance(0.05, count)).all()
         assert (coverage < 0.99).all()
+
+
+@pytest.mark.parametrize("formula", ["A*K**a*L**b", "exp(c + a*log(K) + b*log(L))"])
+def test_bands_cover_where_three_parameters_are_correlated(formula):
+    count, rng = 300, np.random.default_rng(0)
+    inputs = dict(zip("KL", rng.lognormal(8, 0.5, (2, 500)), strict=True))
+    truth = 3 * inputs["K"] ** 0.3 * inputs["L"] ** 0.7
+    fits = momfit.fit_many(formula, inputs, rng.normal(truth, 300, (count, 500)), method="mom")
+    band = fits.predict(inputs, interval="confidence")
+    assert np.mean((band.low <= truth) & (truth <= band.high)) > 0.95 - allowance(0.05, count)

@@ -110,7 +110,7 @@ def drop_missing(rows: Rows, names: list[str], is_batch: bool) -> Dropped:
         (infinite,) = (np.isinf(values) & kept).ravel().nonzero()
         if len(infinite):
             if is_shared or not is_batch:
-                raise _invalid(name, infinite[0] % shape[-1], len(infinite) // rows.count)
+                raise _invalid(name, int(infinite[0]) % shape[-1], len(infinite) // rows.count)
             is_invalid[ends.searchsorted(infinite, side="right")] = True
     if np.count_nonzero(is_invalid):
         kept &= ~is_invalid.repeat(lengths).reshape(shape)

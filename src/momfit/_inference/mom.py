@@ -140,8 +140,9 @@ class MOMInference(HeavyTailedNoise):
 
     @lazy
     def cov_root(self) -> Floats:
-        """Medians of all but collinear estimates come from one group, so they stray from the
-        valley no further than one group does, whatever the limit for many groups says."""
+        """Medians of all but collinear estimates often come from one group. They then stray from
+        the valley no further than one group does, whatever the limit for many groups says. Where
+        they have strayed further, the groups show it."""
         root = self._whitened_root
         if self.method.median == "whitened":
             return root
@@ -150,7 +151,9 @@ class MOMInference(HeavyTailedNoise):
             np.nan_to_num(whiten @ self.cov @ whiten.mT).clip(-1e99, 1e99)
         )
         one_group = np.max(self.n_votes, axis=1, initial=2, keepdims=True) / (np.pi / 2)
-        return restore @ (axes * np.sqrt(variances.clip(0, one_group))[:, None, :])
+        strayed = median(self._free_deviations @ whiten.mT @ axes, axis=1)
+        most = np.fmax(one_group, np.square(strayed))
+        return restore @ (axes * np.sqrt(variances.clip(0, most))[:, None, :])
 
     def intervals(self) -> dict[str, Callable[[float], Interval]]:
         return {

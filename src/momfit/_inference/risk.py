@@ -105,7 +105,7 @@ class LikelihoodInference(RiskInference):
     def log_weights(self) -> Floats | float:
         """What sigma adds to the log-likelihood of a continuous y."""
         is_weighted = self.problem.engine.weight >= 0
-        return self.total(lambda block, _: np.log(block.weight)) if is_weighted else 0.0
+        return self.total(lambda block, _: np.log(np.asarray(block.weight))) if is_weighted else 0.0
 
     def _criterion(self, penalty: Floats | float) -> Floats:
         n_estimated = self.problem.lengths - self.residual_df + self.n_scales

@@ -135,7 +135,7 @@ class Series:
 
     def _mend(self, columns: list[Floats]) -> None:
         """Rows with no x copy another row if that changes no other value, and else are removed."""
-        is_whole = np.isfinite(columns).all(axis=0)
+        is_whole = np.isfinite(np.array(columns)).all(axis=0)
         whole = np.flatnonzero(is_whole)
         if len(whole) in (0, self.length):
             return
