@@ -1,5 +1,6 @@
 """Models with known truths, and tight SciPy solves to compare with."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -63,3 +64,11 @@ CURVES = {"growth": GROWTH, "decay": DECAY, "peak": PEAK, "logistic": LOGISTIC, 
 def allowance(rate, replications):
     """Three Monte Carlo standard errors of a rate."""
     return 3 * np.sqrt(rate * (1 - rate) / replications)
+
+
+def replicates_of(formula, x, truth, noise, count=20):
+    """NumPy's values of a formula, with normal errors. `truth` is in order of first appearance."""
+    known = {*vars(np), "x"}
+    names = dict.fromkeys(n for n in re.findall(r"\b[A-Za-z]\w*", formula) if n not in known)
+    curve = eval(formula, dict(vars(np)), dict(zip(names, truth, strict=True), x=x))
+    return curve + np.random.default_rng(0).normal(0, noise, (count, len(x)))

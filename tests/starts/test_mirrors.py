@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from curves import replicates_of
 from numpy.testing import assert_allclose
 
 import momfit
@@ -59,13 +60,24 @@ def test_a_partial_start_or_a_bound_chooses_the_side(wish, method):
         ("a*cos(2*pi*(x - m)/24) + c", (2, -7, 1)),
         ("a*sin(w*x + p*pi/180)", (2, 0.5, 100)),
         ("A*(1 + m*cos(w*x + p))", (2, 0.4, 0.5, 2)),
+        ("a*exp(k*cos(w*x + p))", (2, 1, 0.4, 1)),
+        ("a*sin(w*x + p)**2 + c", (2, 0.3, 0.4, 1)),
+        ("ka/(V*(ka - CL/V))*(exp(-CL/V*x) - exp(-ka*x))", (0.6, 0.1, 0.008)),
+        ("(a*x + P - sqrt((a*x + P)**2 - 4*t*a*x*P))/(2*t) - R", (2.5, 25, 0.75, 1.5)),
+        ("A/(1 + ((x - c)/w)**2) + B/(1 + ((x - (c + d))/w)**2)", (3, 14, 2, 2, 12)),
     ],
 )
-def test_fractions_and_phases_take_the_usual_labelling(formula, truth, method):
-    values = dict(zip(momfit.fit_many(formula, X, [X], method="nls").names, truth, strict=True))
-    curve = eval(formula, dict(vars(np)), values | {"x": X})
-    ys = curve + np.random.default_rng(0).normal(0, 0.001, (20, len(X)))
-    fits = momfit.fit_many(formula, X, ys, method=method)
+def test_other_coincidences_take_the_usual_labelling(formula, truth, method):
+    fits = momfit.fit_many(formula, X, replicates_of(formula, X, truth, 0.001), method=method)
+    assert_allclose(fits.theta, np.tile(truth, (20, 1)), rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["nls", "mm", "mom"])
+@pytest.mark.parametrize("start", [(70, 50, 12, 0), {"P": 11.5}, {"p": 1}])
+def test_a_wave_keeps_the_signs_of_its_start(start, method):
+    formula, x, truth = "c + A*sin(2*pi*x/P + p)", np.arange(120.0), (80, 60, 11, 1)
+    ys = replicates_of(formula, x, truth, 0.5)
+    fits = momfit.fit_many(formula, x, ys, method=method, start=start)
     assert_allclose(fits.theta, np.tile(truth, (20, 1)), rtol=0.05)
 
 

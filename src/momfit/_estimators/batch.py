@@ -10,10 +10,11 @@ from momfit._parallel import spread
 from momfit._progress import Progress
 from momfit._solvers.pieces import cut
 from momfit._solvers.problem import Problem
+from momfit._starts import find_mislabelled
 from momfit._starts.overflow import mark_overflowing
 from momfit._starts.runaways import silent_parameters
 from momfit._status import Status
-from momfit._typing import Integers
+from momfit._typing import Floats, Integers
 
 # Small enough to balance threads and to stay in cache, large enough to hide Python's steering.
 _ROWS_PER_PIECE = 200_000
@@ -36,6 +37,8 @@ def estimate_batch(method: Method, problem: Problem, progress: bool = False) -> 
 def _estimate_piece(method: Method, problem: Problem) -> Estimate:
     """Series that fail get NaN, so that nothing computed from them can pass for an answer."""
     estimate, engine = method.estimate(problem), problem.engine
+    if mislabelled := find_mislabelled(problem, estimate.theta):
+        _refit(method, problem, estimate, *mislabelled)
     if exact := find_exact_fits(problem.rows, engine.response, engine.weight, estimate.cost):
         _mark_silent(problem, estimate, np.array(exact))
     if mark_overflowing(problem, estimate.theta, estimate.status, estimate.is_plain):
@@ -55,6 +58,18 @@ def _estimate_piece(method: Method, problem: Problem) -> Estimate:
     ):
         estimate.is_plain = False
     return estimate
+
+
+def _refit(
+    method: Method, problem: Problem, estimate: Estimate, at: Integers, start: Floats
+) -> None:
+    """Fitting again relabels all else that the method keeps, such as the votes of MOM's groups."""
+    has_converged = estimate.status[at] == Status.CONVERGED
+    at, start = at[has_converged], start[has_converged]
+    if len(at):
+        again = method.estimate(problem.take(at).starting_at(start))
+        has_converged = again.status == Status.CONVERGED
+        estimate.put(at[has_converged], again.take(has_converged))
 
 
 def _mark_silent(problem: Problem, estimate: Estimate, exact: Integers) -> None:

@@ -17,6 +17,7 @@ from momfit._models.losses import LIKELIHOODS, LOSS_NAMES, SQUARED, Loss, LossNa
 from momfit._solvers.problem import Problem
 from momfit._solvers.quantiles import MAD_TO_SD
 from momfit._starts import find_start
+from momfit._starts.candidates import hints_of
 from momfit._status import OPTIMA, Status
 from momfit._typing import Flags, Floats, Integers
 
@@ -159,7 +160,12 @@ class MOM(Method):
         # A family's start is made canonical, so that the groups vote in that form.
         is_ready = problem.is_started and problem.engine.model.family is None
         estimate = self.fit_from(problem, problem.start if is_ready else find_start(problem))
-        if estimate.is_plain:
+        if not problem.is_started and hints_of(problem) is not None:
+            # The rest of the start was made to suit the values given, which may be far off.
+            is_given = ~np.isnan(problem.start)
+            is_partial = is_given.any(axis=-1) & ~is_given.all(axis=-1)
+            estimate.status[is_partial & (estimate.status == Status.CONVERGED)] = Status.POOR_FIT
+        elif estimate.is_plain:
             return estimate
         retried: list[tuple[Integers, Floats]] = []
 

@@ -1,11 +1,12 @@
 """Signs that a fit needs a second look: a poor or exact fit, a bound, patterned residuals."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, fabs, isfinite, sqrt
+from libc.math cimport INFINITY, fabs, isfinite, log1p, sqrt
 from libc.stdint cimport int8_t, int64_t, uint8_t
 from libc.string cimport memset
 
 from .arrays cimport data_of, floats_of, integers_of, new_array
+from .order cimport select
 from .rows cimport Rows, column_of
 from .solver cimport CONVERGED, ON_BOUND, POOR_FIT, Solver, Values, row_of, values_of
 from .sorting cimport bucket_of
@@ -15,6 +16,7 @@ cnp.import_array()
 cdef enum:
     SAMPLE = 128
     BINS = 64
+    FEW = 21
     LONG_DESCENT = 16  # passes
 
 
@@ -113,30 +115,44 @@ cdef struct Pattern:
     double squares
 
 
-cdef Pattern pattern_of(
-    const double* x, const double* residuals, Py_ssize_t n, Py_ssize_t k, double clip
-) noexcept nogil:
-    """A lack-of-fit F test over bins of x at a very small level.
+cdef double usual_size(const double* residuals, Py_ssize_t n, double mean) noexcept nogil:
+    """Their mean size, unless a few wild ones have made that large enough to hide any pattern."""
+    cdef double[FEW] sizes
+    cdef Py_ssize_t i
+    for i in range(FEW):
+        sizes[i] = fabs(residuals[(2 * i + 1) * n // (2 * FEW)])
+    cdef double upper = select(sizes, FEW, 2 * FEW // 3)
+    return min(mean, 2 * upper) if upper > 0 else mean
 
-    Residuals are cut off at `clip` times their mean size.
-    """
+
+cdef Pattern pattern_of(
+    const double* x, const double* residuals, Py_ssize_t n, Py_ssize_t k, bint clips
+) noexcept nogil:
+    """A lack-of-fit F test over bins of x at a very small level, perhaps of clipped residuals."""
     cdef double[BINS] totals, counts
     cdef Py_ssize_t row, place, used = 0, bins = min(BINS, n // 2)
     cdef double value, between = 0, squares = 0, size = 0
     if bins < 2:
         return Pattern(True, INFINITY, 0)
-    cdef double low = x[0], high = x[0]
+    cdef double low = x[0], high = x[0], total = 0, unit = 0
     for row in range(n):
-        low, high = min(low, x[row]), max(high, x[row])
+        low, high, total = min(low, x[row]), max(high, x[row]), total + x[row]
         size += fabs(residuals[row])
-    cdef double scale = (bins - 0.001) / (high - low), limit = clip * size / n
+    # Doses or times that span decades would all but share a bin, so those go by their logarithm.
+    if total / n - low < 0.2 * (high - low):
+        unit = high - low
+        for row in range(n):
+            unit = min(unit, x[row] - low) if x[row] > low else unit
+    cdef double span = log1p((high - low) / unit) if unit else high - low
+    cdef double scale = (bins - 0.001) / span
     if not (isfinite(scale) and isfinite(size)):
         return Pattern(True, INFINITY, 0)
+    cdef double limit = 3 * usual_size(residuals, n, size / n) if clips else INFINITY
     memset(totals, 0, sizeof(totals))
     memset(counts, 0, sizeof(counts))
     for row in range(n):
         value = min(max(residuals[row], -limit), limit)
-        place = bucket_of((x[row] - low) * scale, bins)
+        place = bucket_of((log1p((x[row] - low) / unit) if unit else x[row] - low) * scale, bins)
         totals[place] += value
         counts[place] += 1
         squares += value * value
@@ -158,12 +174,12 @@ cdef Pattern pattern_of(
 cdef bint has_pattern(
     const double* x, const double* residuals, Py_ssize_t n, Py_ssize_t k, bint is_pulled
 ) noexcept nogil:
-    cdef Pattern clipped = pattern_of(x, residuals, n, k, 3)
+    cdef Pattern clipped = pattern_of(x, residuals, n, k, True)
     if not (clipped.is_clear and is_pulled):
         return clipped.is_clear
     # Outliers pull least squares off the other rows, by a chi-square of k degrees times the
     # variance that they add. A search would answer that pattern with a spike on an outlier.
-    cdef Pattern whole = pattern_of(x, residuals, n, k, n)
+    cdef Pattern whole = pattern_of(x, residuals, n, k, False)
     cdef double pull = (k + 3 * sqrt(2 * k)) * (whole.squares - clipped.squares) / n
     return whole.is_clear or not clipped.between < pull
 

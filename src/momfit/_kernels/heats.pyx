@@ -316,3 +316,25 @@ def find_extreme(cnp.ndarray theta not None, double limit):
                 extreme.append(index)
                 break
     return extreme
+
+
+def find_strays(cnp.ndarray theta not None, cnp.ndarray start not None):
+    """A list of the finite rows with a value of which the start is not even a rough guess."""
+    if cnp.PyArray_NDIM(theta) != 2:
+        raise ValueError("Parameters need a row for each series.")
+    cdef Py_ssize_t index, i, count = cnp.PyArray_DIM(theta, 0), k = cnp.PyArray_DIM(theta, 1)
+    cdef const double* values = floats_of(theta, 0)
+    cdef Values guesses = values_of(start, count, k)
+    cdef double guess
+    cdef bint is_near, is_finite
+    strays = []
+    for index in range(count):
+        is_near = is_finite = True
+        for i in range(k):
+            guess = row_of(guesses, index)[i]
+            is_near &= 2 * fabs(values[i] - guess) <= fabs(values[i]) + fabs(guess)
+            is_finite &= fabs(values[i]) < INFINITY
+        if is_finite and not is_near:
+            strays.append(index)
+        values += k
+    return strays

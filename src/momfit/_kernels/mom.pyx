@@ -34,6 +34,7 @@ from .solver cimport (
     row_of,
 )
 from .symmetry cimport Symmetries, align_one, symmetries_of
+from .triangle cimport packed
 
 cnp.import_array()
 
@@ -93,7 +94,12 @@ cdef class GroupFits(Groups):
     cdef int verdict(self, int status) noexcept nogil:
         if status == NOT_FINITE or not isfinite(self.typical_cost):
             return NOT_FINITE
-        return POOR_FIT if status == CONVERGED and self.is_noisy(1) else status
+        # Steps that closed in slowly, or that changed a sign, may have found another valley.
+        cdef bint is_doubtful = self.is_curved
+        cdef Py_ssize_t i
+        for i in range(self.k):
+            is_doubtful |= not self.solver.is_linear[i] and self.centre[i] * self.start[i] < 0
+        return POOR_FIT if status == CONVERGED and (is_doubtful or self.is_noisy(1)) else status
 
     cdef int step_from_pooled(self) except -1 nogil:
         """Takes the last steps from a more precise point than the median, if that does no harm.
@@ -122,6 +128,7 @@ cdef class GroupFits(Groups):
         self.soundest_move, self.is_curved = INFINITY, False
         memcpy(self.centre, self.start, 8 * self.k)
         cdef bint has_closed_in = self.step_on_sample(thinning) and self.step_boldly(1, False)
+        has_closed_in = has_closed_in and not self.has_leapt()
         if has_closed_in and not self.is_noisy(1):
             return CONVERGED
         # The typical group may be blind to a peak that the steps have lost.
@@ -150,6 +157,19 @@ cdef class GroupFits(Groups):
             memcpy(self.centre, self.soundest, 8 * self.k)
             status = self.step_once()
         return SUSPECT if status == CONVERGED else status
+
+    cdef bint has_leapt(self) noexcept nogil:
+        """Whether the last move, however short it looked, ran far along a valley that may bend."""
+        cdef const double* gram = self.linear.gram + self.typical * packed(self.k, 0)
+        cdef Py_ssize_t i
+        cdef double move
+        for i in range(self.k):
+            move = fabs(self.centre[i] - self.previous[i])
+            if not self.solver.is_linear[i] and move > 0.1 * fabs(self.previous[i]) and (
+                gram[packed(i, i)] * move * move > 10 * NEAR * self.typical_cost
+            ):
+                return True
+        return False
 
     cdef int step_once(self) except -1 nogil:
         self.free_bounds()

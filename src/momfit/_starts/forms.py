@@ -4,14 +4,22 @@ from functools import lru_cache
 
 import numpy as np
 
+from momfit._kernels.heats import find_strays
 from momfit._kernels.symmetry import align
-from momfit._models.model import GraphModel
+from momfit._models.model import GraphModel, Model
 from momfit._solvers.problem import Problem
-from momfit._starts.mirrors import choose_sides, order_pairs
-from momfit._starts.phases import settle_phases
+from momfit._starts.flip_flop import order_rates, rates_of
+from momfit._starts.mirrors import (
+    choose_sides,
+    exchanges_of,
+    mirrors_of,
+    order_pairs,
+    prefer_positive,
+)
+from momfit._starts.phases import phases_of, settle_phases
 from momfit._starts.plan import Plan, plan_for
 from momfit._starts.recipe import Role
-from momfit._typing import Floats
+from momfit._typing import Floats, Integers
 
 
 def canonical(problem: Problem, theta: Floats) -> Floats:
@@ -60,15 +68,42 @@ def relabel(problem: Problem, theta: Floats) -> Floats:
         return canonical(problem, theta)
     plan = plan_for(problem)
     usual = _usual_form(plan)
+    prefer_positive(problem, plan, theta)
     choose_sides(problem, plan, theta)
     order_pairs(problem, plan, theta, usual)
-    for reference in (usual, problem.start) if len(engine.symmetries) else ():
-        align(
-            theta, engine.symmetries, plan.is_linear.tobytes(), reference, problem.lower,
-            problem.upper,
-        )  # fmt: skip
+    order_rates(problem, theta, usual)
+    if len(engine.symmetries):
+        # A phase is known only up to whole periods, so its sign says nothing.
+        given = problem.start.copy()
+        given[..., [phase.place for phase in phases_of(engine.model)]] = np.nan
+        is_linear = plan.is_linear.tobytes()
+        for reference in usual, given:
+            align(theta, engine.symmetries, is_linear, reference, problem.lower, problem.upper)
     settle_phases(problem, plan, theta)
     return theta
+
+
+def find_mislabelled(problem: Problem, theta: Floats) -> tuple[Integers, Floats] | None:
+    """The series whose descent has crossed into another labelling, and their proper values."""
+    model = problem.engine.model
+    if model.family is not None or not isinstance(model, GraphModel):
+        return None
+    strays = find_strays(theta, problem.start)
+    if not (strays and _has_hidden_labellings(model, plan_for(problem))):
+        return None
+    at = np.array(strays)
+    with np.errstate(all="ignore"):
+        proper = relabel(problem.take(at), theta[at])
+    differs = (np.abs(proper - theta[at]) > 1e-6 * np.abs(proper)).any(axis=1)
+    return (at[differs], proper[differs]) if differs.any() else None
+
+
+@lru_cache(maxsize=256)
+def _has_hidden_labellings(model: Model, plan: Plan) -> bool:
+    """Whether it has any beyond its symmetries, which the kernels attend to."""
+    return any(
+        (mirrors_of(model, plan), exchanges_of(model, plan), rates_of(model), phases_of(model))
+    )
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ f*exp(-b*x) + (1 - f)*exp(-c*x) is the same for 1 - f. So only some parameters a
 others come from fitting the curve to itself.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
@@ -29,16 +29,23 @@ _MOST_PAIRED = 12  # nonlinear parameters, beyond which each is tried alone
 
 
 class Mirror(NamedTuple):
-    """Each of `negated` takes minus the value of its source, and `inverted` their reciprocals."""
+    """Each of `negated` takes minus the value of its source, and `inverted` their reciprocals.
+
+    A location in `shifted` gains that multiple of the first of `negated`, a doublet's splitting.
+    """
 
     negated: list[int]
     sources: list[int]
     inverted: list[int]
+    shifted: tuple[int, int] | None = None
 
     def __call__(self, theta: Floats) -> Floats:
         image = theta.copy()
         image[..., self.negated] = -theta[..., self.sources]
         image[..., self.inverted] = 1 / theta[..., self.inverted]
+        if self.shifted is not None:
+            location, multiple = self.shifted
+            image[..., location] += multiple * theta[..., self.negated[0]]
         return image
 
 
@@ -65,13 +72,38 @@ def match_curves(
     return images, is_same
 
 
+def refit_curves(
+    problem: Problem, theta: Floats, images: Floats, held: Sequence[int] = ()
+) -> tuple[Floats, Flags]:
+    """As `match_curves`, with all parameters free but those `held`."""
+    # The linear parameters go first, or they could drag the others into another valley.
+    is_linear = np.frombuffer(problem.engine.model.is_linear, bool)
+    images = match_curves(problem, theta, images, is_linear)[0]
+    return match_curves(problem, theta, images, ~np.isin(np.arange(len(is_linear)), held))
+
+
+def prefer_positive(problem: Problem, plan: Plan, theta: Floats) -> None:
+    """Looks, in place, for the same curve with fewer negative values, as a quadratic's root has."""
+    if plan.is_blind or plan.n_nonlinear < 2 or plan.wave_variable is not None:
+        return
+    is_negative = theta < 0
+    (at,) = (is_negative & ~plan.is_linear & ~(problem.start < 0)).any(axis=1).nonzero()
+    if len(at):
+        part = problem.take(at)
+        images, is_same = refit_curves(part, theta[at], np.abs(theta[at]))
+        has_fewer = (images < 0).sum(axis=1) < is_negative[at].sum(axis=1)
+        turns = is_same & has_fewer & is_nearer(images, theta[at], part.start, has_fewer)
+        theta[at[turns]] = images[turns]
+
+
 def choose_sides(problem: Problem, plan: Plan, theta: Floats) -> None:
     """Takes, in place, each mirror's side that is nearer the start, or else has the higher rate."""
-    for mirror in _mirrors_of(problem.engine.model, plan):
+    for mirror in mirrors_of(problem.engine.model, plan):
         images, rate = mirror(theta), mirror.negated[0]
         is_greater = images[:, rate] > theta[:, rate]
         start = np.broadcast_to(problem.start, theta.shape)
-        may_turn = is_greater | ~np.isnan(start).all(axis=1)
+        # The linear parameters matter only if the start says nothing of the others.
+        may_turn = is_nearer(images, theta, start, is_greater | ~np.isnan(start).all(axis=1))
         (at,) = (may_turn & np.isfinite(images).all(axis=1)).nonzero()
         if len(at):
             images, is_same = match_curves(problem.take(at), theta[at], images[at], plan.is_linear)
@@ -88,7 +120,7 @@ def is_nearer(images: Floats, theta: Floats, start: Floats, on_ties: Flags) -> F
 
 def order_pairs(problem: Problem, plan: Plan, theta: Floats, usual: Floats) -> None:
     """Puts exchangeable values, in place, in the order that they have in the start or as usual."""
-    for pair in _exchanges_of(problem.engine.model, plan):
+    for pair in exchanges_of(problem.engine.model, plan):
         given = problem.start[..., pair]
         wanted = np.where(np.isnan(given).any(axis=-1, keepdims=True), usual[pair], given)
         (at,) = (np.diff(theta[:, pair])[:, 0] * np.diff(wanted)[..., 0] < 0).nonzero()
@@ -98,14 +130,12 @@ def order_pairs(problem: Problem, plan: Plan, theta: Floats, usual: Floats) -> N
 
 
 def _exchanged(problem: Problem, theta: Floats, pair: list[int]) -> tuple[Floats, Flags]:
-    images, is_free = theta.copy(), np.ones(theta.shape[1], bool)
-    images[:, pair], is_free[pair] = theta[:, pair[::-1]], False
-    # The linear parameters go first, or they could drag the others into another valley.
-    is_linear = np.frombuffer(problem.engine.model.is_linear, bool)
-    return match_curves(problem, theta, match_curves(problem, theta, images, is_linear)[0], is_free)
+    images = theta.copy()
+    images[:, pair] = theta[:, pair[::-1]]
+    return refit_curves(problem, theta, images, pair)
 
 
-def _ordinary_problem(model: GraphModel, count: int) -> Problem:
+def ordinary_problem(model: GraphModel, count: int) -> Problem:
     """Copies of a series, with a start, that no formula singles out."""
     engine, n_rows = compiled_engine(model, False, True), model.k + 12
     rows = rectangular(ordinary_columns(len(model.variables) + 1, n_rows), count, n_rows)
@@ -115,7 +145,7 @@ def _ordinary_problem(model: GraphModel, count: int) -> Problem:
 
 
 @lru_cache(maxsize=256)
-def _exchanges_of(model: Model, plan: Plan) -> list[list[int]]:
+def exchanges_of(model: Model, plan: Plan) -> list[list[int]]:
     """Pairs of like parameters that can change places. Empty if symmetries account for them all."""
     if not isinstance(model, GraphModel) or plan.n_nonlinear > _MOST_PAIRED:
         return []
@@ -124,16 +154,16 @@ def _exchanges_of(model: Model, plan: Plan) -> list[list[int]]:
     others = [[i, j] for i, j in pairs if not (np.abs(model.symmetries[:, i]) == j + 1).any()]
     if not others:
         return []
-    problem = _ordinary_problem(model, 1)
+    problem = ordinary_problem(model, 1)
     pairs = [pair for pair in pairs if _exchanged(problem, problem.start, pair)[1][0]]
     return pairs if any(pair in others for pair in pairs) else []
 
 
 @lru_cache(maxsize=256)
-def _mirrors_of(model: Model, plan: Plan) -> list[Mirror]:
+def mirrors_of(model: Model, plan: Plan) -> list[Mirror]:
     if not isinstance(model, GraphModel) or not (tried := list(_candidates(model, plan))):
         return []
-    problem = _ordinary_problem(model, len(tried))
+    problem = ordinary_problem(model, len(tried))
     images = np.array([mirror(problem.start[0]) for mirror in tried])
     is_same = match_curves(problem, problem.start, images, plan.is_linear)[1]
     mirrors: list[Mirror] = []
@@ -147,11 +177,16 @@ def _candidates(model: GraphModel, plan: Plan) -> Iterator[Mirror]:
     """Rates come first, since the sign of an intercept beside one may be a matter of chance."""
     nonlinear = np.flatnonzero(~plan.is_linear).tolist()
     for i in sorted(nonlinear, key=lambda i: plan.roles[i] not in (Role.RATE, Role.WIDTH)):
-        if plan.roles[i] in (Role.LOCATION, Role.PHASE) or (model.symmetries[:, i] < 0).any():
+        if plan.roles[i] is Role.PHASE or (model.symmetries[:, i] < 0).any():
+            continue
+        others = [j for j in nonlinear if j != i]
+        partners = others if len(nonlinear) <= _MOST_PAIRED else []
+        if plan.roles[i] is Role.LOCATION:
+            places = [j for j in partners if plan.roles[j] is Role.LOCATION]
+            yield from (Mirror([i], [i], [], (j, sign)) for j in places for sign in (1, -1))
             continue
         yield Mirror([i], [i], [])
-        others = [j for j in nonlinear if j != i]
-        for j in others if len(nonlinear) <= _MOST_PAIRED else ():
+        for j in partners:
             yield from (Mirror([i], [i], [j]), Mirror([i, j], [i, j], []))
             yield Mirror([i, j], [j, i], [])
         if len(others) > 1:

@@ -78,19 +78,20 @@ class Recipe:
             value = call(
                 "where", self._column(3, self.n_parts - 1) * call("eq", hint, hint), hint, value
             )
-            value = self._within(value, lower, upper)
+            value = self._within(value, lower, upper, role)
         self.values[parameter(index)] = value
         self.roles[index] = role
         self.assigned |= 1 << index
 
-    def _within(self, value: Node, lower: Node, upper: Node) -> Node:
-        """A value out of bounds is tried with the other sign, and then drawn from the bounds."""
+    def _within(self, value: Node, lower: Node, upper: Node, role: Role) -> Node:
+        """A value out of bounds is drawn from them. First the other sign is tried, but not for a
+        phase, half of whose circle would then never be drawn."""
         chance = self.chance()
         inside = call(
             "where", lower > -math.inf, lower + chance * abs(value), upper - chance * abs(value)
         )
         inside = call("where", upper - lower < math.inf, lower + chance * (upper - lower), inside)
-        for option in (-value, value):
+        for option in (value,) if role is Role.PHASE else (-value, value):
             inside = call("where", (lower <= option) * (option <= upper), option, inside)
         return inside
 

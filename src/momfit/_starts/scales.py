@@ -230,14 +230,7 @@ class _Reader:
             known = sum((s * t for s, t in terms if not self.is_open(t)), ZERO)
             part, opened = Wish(is_inner=wish.is_inner), term.parameters & ~recipe.assigned
             if not term.columns and known.columns:
-                role = (
-                    Role.PHASE
-                    if wish.is_angle
-                    else Role.OTHER
-                    if wish.avoids_zero
-                    else Role.LOCATION
-                )
-                self.invert(term, sign * self.balance(known, wish), role)
+                self.settle_numbers(terms[position:], known, wish)
             elif wish.change is not None:
                 change = wish.change
                 if position:
@@ -251,6 +244,22 @@ class _Reader:
                 self.settle(term, replace(part, level=level))
             if sign < 0 and not wish.is_inner:
                 recipe.subtracted |= opened
+
+    def settle_numbers(self, terms: list[tuple[int, Node]], known: Node, wish: Wish) -> None:
+        """The first of a sum's terms without data, or the two that share a location."""
+        recipe, (sign, term) = self.recipe, terms[0]
+        if wish.is_angle or wish.avoids_zero:
+            role = Role.PHASE if wish.is_angle else Role.OTHER
+            return self.invert(term, sign * self.balance(known, wish), role)
+        parts = [part for sign, term in terms for part in _halves(sign, term)]
+        parts = sorted((p for p in parts if self.is_open(p[1])), key=lambda p: self.heights[p[1]])
+        if not wish.is_inner or len(parts) != 2 or parts[0][1].parameters & parts[1][1].parameters:
+            return self.invert(term, sign * self.balance(known, wish), Role.LOCATION)
+        # Either may be the position of a doublet. The other is its splitting.
+        (sign, term), (other_sign, other) = parts
+        place = recipe.either(0.75, self.balance(known, wish), self.change(known))
+        self.invert(term, sign * place, Role.LOCATION)
+        self.invert(other, -other_sign * recipe.at(known + sign * term, 1), Role.LOCATION)
 
     def balance(self, known: Node, wish: Wish) -> Node:
         """A number to add to `known`: one that cancels it, is of its size, or clears its range."""
@@ -316,6 +325,13 @@ def _terms(node: Node, sign: int = 1) -> list[tuple[int, Node]]:
         if not parts(current):
             terms.append((signs[current], current))
     return terms[::-1]
+
+
+def _halves(sign: int, node: Node) -> list[tuple[int, Node]]:
+    """The two sides of a sum that has parameters in both, with their signs. Else the whole."""
+    if node.op in ("add", "sub") and all(side.parameters for side in node.operands):
+        return [(sign, node.operands[0]), (sign if node.op == "add" else -sign, node.operands[1])]
+    return [(sign, node)]
 
 
 def _factors(node: Node) -> tuple[int, dict[Node, int]]:
