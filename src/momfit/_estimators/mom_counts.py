@@ -54,7 +54,8 @@ def vote_on_counts(method: MOM, problem: Problem, theta: Floats, one_step: bool)
         if not len(crowded):
             break
         # The skewness grows as the root of g. Its estimate is poor where it is large.
-        fewer = np.maximum(counts * np.maximum(excess**-0.5, 0.5), _FEWEST_GROUPS)[crowded] // 1
+        share: Floats = np.maximum(excess**-0.5, 0.5)
+        fewer = np.maximum(counts * share, _FEWEST_GROUPS)[crowded] // 1
         for count in np.unique(fewer):
             at = crowded[fewer == count]
             again = method.with_groups(int(count))

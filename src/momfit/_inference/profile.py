@@ -108,11 +108,9 @@ class ProfiledInference(Inference):
             is_bracketed = outer[at] < np.inf
             is_useful &= ~is_bracketed | (np.abs(miss) < 0.7 * np.abs(last_miss[at]))
             leap = here * np.where(here < 100 * first[at], 2, 10)
-            trial[at] = np.where(
-                is_bracketed,
-                np.where(is_useful, secant, (inner[at] + outer[at]) / 2),
-                np.minimum(np.where(is_useful, np.minimum(secant, leap), leap), room[at]),
-            )
+            inward: Floats = np.where(is_useful, secant, (inner[at] + outer[at]) / 2)
+            outward: Floats = np.where(is_useful, np.minimum(secant, leap), leap)
+            trial[at] = np.where(is_bracketed, inward, np.minimum(outward, room[at]))
             # The secant's error is about the product of its last two misses.
             is_near = is_useful & (np.abs(miss * last_miss[at]) <= _TOLERANCE * cutoff[at] ** 2)
             is_near &= np.abs(miss) <= 1e-5 * cutoff[at]
