@@ -65,7 +65,7 @@ class GraphModel(Model):
 
     @cached_property
     def symmetries(self) -> Integers:
-        return graph_symmetries(self.node, self.k, len(self.variables))
+        return graph_symmetries(self.node, self.k)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return graph_model, (self.node, self.text, self.names, self.variables, self.family)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from momfit._expressions import Node, compile_program
+from momfit._expressions.generic import generic_graph
 from momfit._expressions.graph import topological_order
 from momfit._kernels.machine import Tape
 from momfit._kernels.rows import rectangular
@@ -16,11 +17,12 @@ _EXHAUSTIVE = 6
 _MOST_CANDIDATES = 5_000
 
 
-def graph_symmetries(node: Node, k: int, n_variables: int) -> Integers:
-    """The symmetries of a graph, tried at points that no formula singles out."""
-    tape = Tape(compile_program([node], k, n_variables))
+def graph_symmetries(node: Node, k: int) -> Integers:
+    """The symmetries of a graph, which hold on any data."""
+    generic, n_columns = generic_graph(node)
+    tape = Tape(compile_program([generic], k, n_columns))
     n_rows = 12
-    columns = ordinary_columns(n_variables, n_rows)
+    columns = ordinary_columns(n_columns, n_rows)
 
     def curves(thetas: Floats) -> Floats:
         rows = rectangular(columns, len(thetas), n_rows)
@@ -61,7 +63,19 @@ def find_symmetries(
         if not rows.any() or not np.ptp(reference):
             return maps[:0]
         maps = maps[(np.abs(images - reference) <= 1e-11 * np.abs(reference).max()).all(axis=1)]
+    # A parameter with no say here would seem to have every symmetry.
+    for i in range(k):
+        is_moved = maps[:, i] != i + 1
+        pair = np.array([point, point * (1 - 0.03 * (np.arange(k) == i))])
+        if is_moved.any() and not any(_differ(*f(pair)) for f in (screen, curves) if f is not None):
+            maps = maps[~is_moved]
     return _generators(maps)
+
+
+def _differ(first: Floats, second: Floats) -> bool:
+    rows = np.isfinite(first) & np.isfinite(second)
+    first, second = first[rows], second[rows]
+    return bool(np.abs(first - second).max(initial=0) > 1e-8 * np.abs(first).max(initial=0))
 
 
 def ordinary_point(k: int) -> Floats:
@@ -69,7 +83,8 @@ def ordinary_point(k: int) -> Floats:
 
 
 def ordinary_columns(count: int, n_rows: int) -> tuple[Floats, ...]:
-    return tuple(0.4 + _irregular(count * n_rows, 0.3).reshape(count, n_rows))
+    # Squared, so that no column is another one shifted.
+    return tuple(0.4 + _irregular(count * n_rows, 0.3).reshape(count, n_rows) ** 2)
 
 
 def _irregular(count: int, offset: float) -> Floats:

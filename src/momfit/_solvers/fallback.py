@@ -116,7 +116,7 @@ class FallbackEngine(Engine):
     @np.errstate(all="ignore")
     def symmetries(self) -> Integers:
         """Sought near the start, since nothing says where else the function is defined."""
-        calls, k = self.calls, self.model.k
+        calls = self.calls
         if not calls.rows.total:
             return self.model.symmetries
         series = calls.series(calls.rows.spans[calls.rows.spans[:, 1].argmax(), 0])
@@ -138,13 +138,7 @@ class FallbackEngine(Engine):
         # Even if the function mixes rows, a symmetry holds on a few of them too.
         screen = partial(within_bounds, partial(series.probe, few), len(few))
         can_screen = np.isfinite(screen(point[None])).any()
-        maps = find_symmetries(curves, point, screen=screen if can_screen else None)
-        # A parameter with no effect here would seem to have every symmetry.
-        for i in np.flatnonzero((maps != np.arange(1, k + 1)).any(axis=0)):
-            pair = np.array([point, point * (1 - 0.03 * (np.arange(k) == i))])
-            if all(agree(a, b, 1e-8) for a, b in (compute(pair) for compute in (screen, curves))):
-                maps = maps[maps[:, i] == i + 1]
-        return maps
+        return find_symmetries(curves, point, screen=screen if can_screen else None)
 
 
 @lru_cache(maxsize=64)
