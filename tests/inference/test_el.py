@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from curves import allowance
 from scipy import optimize, stats
 
 import momfit
@@ -88,3 +89,22 @@ def test_the_bootstrap_follows_rng():
 def test_a_hypothesis_outside_the_hull_has_an_infinite_statistic():
     test = momfit.fit("a + b*x", *decay(50), method="el").test({"a": 100, "b": 0})
     assert (test.statistic, test.pvalue) == (np.inf, test.smallest_pvalue)
+
+
+def short_peaks(method, rows):
+    x = np.linspace(0, 10, rows)
+    ys = np.random.default_rng(0).normal(10 * np.exp(-0.5 * (x - 5) ** 2) + 1, 0.3, (1000, rows))
+    return momfit.fit_many("gaussian", x, ys, method=method)
+
+
+@pytest.mark.parametrize("method", ["el", "gmm"])
+@pytest.mark.parametrize("rows", [12, 50])
+def test_a_band_covers_where_few_rows_decide(method, rows):
+    band = short_peaks(method, rows).predict([5.0], interval="confidence")
+    assert np.mean((band.low < 11) & (band.high > 11)) > 0.94 - allowance(0.06, 1000)
+
+
+def test_gmm_holds_its_level_where_few_rows_decide():
+    fits = short_peaks("gmm", 12)
+    pvalues = fits.test(dict(zip(fits.names, (10, 5, 1, 1), strict=True))).pvalue
+    assert np.mean(pvalues < 0.05) < 0.05 + allowance(0.05, 1000)

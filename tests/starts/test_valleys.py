@@ -73,3 +73,20 @@ def test_a_phase_bounded_to_one_period(hour, method):
     ys, bounds = replicates_of(formula, x, (36.8, 0.4, hour), 0.02), {"hour": (0, 24)}
     fits = momfit.fit_many(formula, x, ys, method=method, bounds=bounds | {"A": (0, None)})
     assert_allclose(fits.params["hour"], hour, atol=0.2)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute"])
+def test_a_rough_start_does_not_end_as_a_spike_through_an_outlier(loss):
+    formula, x, truth = "h/(1 + ((x - c)/w)**2) + b", np.linspace(0, 20, 200), (-0.026, 11, 2, 1)
+    ys = replicates_of(formula, x, truth, 4e-4, 40)
+    ys[np.arange(40), 5 * np.arange(40)] = -9999
+    fits = momfit.fit_many(formula, x, ys, method=momfit.ERM(loss), start=(-0.02, 14, 1.5, 1.5))
+    assert_allclose(fits.theta, np.tile(truth, (40, 1)), rtol=0.05)
+
+
+@pytest.mark.parametrize("formula", ["A*exp(-x/t)", "A*exp(-k*x)"])
+def test_mom_finds_a_start_for_counts_that_are_mostly_zero(formula):
+    x = np.linspace(0, 25, 256)
+    ys = np.random.default_rng(0).poisson(2000 * np.exp(-x / 1.5), (100, 256))
+    fits = momfit.fit_many(formula, x, ys, method=momfit.MOM(loss="poisson"))
+    assert_allclose(fits.params["A"], 2000, rtol=0.05)

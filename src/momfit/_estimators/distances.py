@@ -66,6 +66,18 @@ def absolute_sum(problem: Problem, theta: Floats) -> Floats:
     return total_in_blocks(problem, _distances(theta))
 
 
+def is_spike(problem: Problem, theta: Floats) -> Flags:
+    """Where one or two rows hold nearly all of a curve's size."""
+
+    def powers(part: Problem, index: Integers) -> Floats:
+        squares = np.square(part.engine.values(part.rows, theta[index]))
+        return np.array([squares, squares * squares])
+
+    second, fourth = total_in_blocks(problem, powers)
+    is_narrow: Flags = 2.5 * fourth > second * second
+    return is_narrow
+
+
 def fit_huber(problem: Problem, start: Floats, tolerance: float = 1e-8) -> Estimate:
     """Seeks the scale whose curve leaves residuals of that same scale.
 

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from momfit._estimators.counts import check_response, maximise_likelihood, with_valid_response
-from momfit._estimators.distances import fit_absolute, fit_huber
+from momfit._estimators.distances import fit_absolute, fit_huber, is_spike, scale_about
 from momfit._estimators.method import Estimate, Method
 from momfit._estimators.nls import least_squares
 from momfit._kernels.adequacy import flag_poor_fits
 from momfit._models.losses import LIKELIHOODS, LOSS_NAMES, LossName
 from momfit._solvers.problem import Problem
 from momfit._starts import find_start, like_start
+from momfit._status import Status
 from momfit._typing import Floats, Integers
 
 _DESCENTS: dict[str, Callable[[Problem, Floats], Estimate]] = {
@@ -62,7 +63,20 @@ class ERM(Method):
             if estimate.is_plain:
                 break
             estimate.retry(partial(self._again, problem, restart), problem)
+        if self.loss not in LIKELIHOODS:
+            self._leave_spikes(problem, estimate)
         return estimate
+
+    def _leave_spikes(self, problem: Problem, estimate: Estimate) -> None:
+        """A spike through one wild row can have the least loss, and yet fit no other row."""
+        (at,) = is_spike(problem, estimate.theta).nonzero()
+        if len(at):
+            other = self._again(problem, partial(find_start, trust_start=False), at)
+            other.status[other.status == Status.POOR_FIT] = Status.CONVERGED
+            part = problem.take(at)
+            is_better = scale_about(part, other.theta) < 0.8 * scale_about(part, estimate.theta[at])
+            is_better &= other.status == Status.CONVERGED
+            estimate.put(at[is_better], other.take(is_better))
 
     def _again(
         self, problem: Problem, restart: Callable[[Problem], Floats], astray: Integers

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from momfit._estimators.counts import check_response, with_valid_response
+from momfit._estimators.erm import ERM
 from momfit._estimators.method import Estimate, Method
 from momfit._estimators.mom_losses import vote_with_loss
 from momfit._inputs import Table, brief, number_labels
@@ -172,12 +173,19 @@ class MOM(Method):
         def afresh(astray: Integers) -> Estimate:
             part = problem.take(astray)
             retried.append((astray, find_start(part, trust_start=False)))
-            return self.fit_from(part, retried[0][1])
+            found = self.fit_from(part, retried[0][1])
+            if self.loss == "poisson":
+                # A robust start may take the few large counts for outliers.
+                found.retry(lambda at: self._from_likelihood(part.take(at)), part)
+            return found
 
         estimate.retry(afresh, problem)
         if retried and self.loss == "squared":
             self._recover_lost(problem, estimate, *retried[0])
         return estimate
+
+    def _from_likelihood(self, problem: Problem) -> Estimate:
+        return self.fit_from(problem, ERM(self.loss).estimate(problem).theta)
 
     def _recover_lost(
         self, problem: Problem, estimate: Estimate, astray: Integers, robust: Floats

@@ -121,6 +121,15 @@ class Moments:
         sums = self.products(theta, pair)
         return sums[:, :, :1], sums[:, :, 1:]
 
+    def absorbed(self, theta: Floats, basis: Floats) -> Floats:
+        """What those products lack for a unit of noise, as each row draws the curve to itself."""
+
+        def pair(terms: Terms, index: Integers) -> tuple[Floats, Floats]:
+            slopes = transform(basis[index].mT, terms.system[:-1], terms.lengths)
+            return slopes * np.square(slopes).sum(axis=0), slopes
+
+        return self.products(theta, pair)
+
     def unexplained(self, theta: Floats) -> Floats:
         """The combinations of the moments that no change of the free parameters can move."""
         terms = self.terms(theta)

@@ -63,15 +63,15 @@ class GMMInference(MomentInference, ProfiledInference):
         # Far from the data a score can vanish, and at an exact fit it is all rounding.
         q = len(indices)
         if q > 1:
-            wald = q * self.curve_test(indices, values).statistic
+            wald = q * self.curve_test(indices, values, self.cautious_root).statistic
         else:
-            wald = np.square(self.wald_test(indices, values).statistic)
+            wald = np.square(self.wald_test(indices, values, self.cautious_root).statistic)
         statistic = np.fmax(self.profile(indices, values), wald / _MOST_EXCESS)
         return replace(chi2_test(np.where(wald > 0, statistic, wald), q), calibration="score")
 
     def _score_interval(self, level: float) -> Interval:
         critical = float(special.chdtri(1, 1 - level))
-        errors = self.stderr.copy()
+        errors = np.maximum(self.stderr, row_lengths(self.cautious_root))
         for index in np.flatnonzero(self.is_held.any(axis=0)).tolist():
             freed = row_lengths(self.tested_root([index]))[:, 0]
             errors[:, index] = np.where(self.is_held[:, index], freed, errors[:, index])

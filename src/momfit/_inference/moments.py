@@ -11,10 +11,21 @@ from momfit._typing import Flags, Floats
 
 class MomentInference(ResidualScale):
     @lazy
+    def _products(self) -> Floats:
+        return Moments(self.problem, ~self.is_held).influence_sums(self.theta, self.linear.root)[1]
+
+    @lazy
     def cov_root(self) -> Floats:
-        basis = self.linear.root
-        products = Moments(self.problem, ~self.is_held).influence_sums(self.theta, basis)[1]
-        return basis @ root_of(products)
+        return self.linear.root @ root_of(self._products)
+
+    @lazy
+    def cautious_root(self) -> Floats:
+        """A few rows may decide the curve at some x, and their residuals understate their noise."""
+        if self.method.has_own_columns:
+            return self.cov_root
+        basis, variance = self.linear.root, np.square(self.scale)[:, None, None]
+        absorbed = Moments(self.problem, ~self.is_held).absorbed(self.theta, basis)
+        return basis @ root_of(self._products + np.nan_to_num(variance) * absorbed)
 
     @lazy
     def identified(self) -> Flags:

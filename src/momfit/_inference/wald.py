@@ -67,13 +67,13 @@ class Wald(Members):
         statistic = np.square(np.where(is_finite, whitened, scores)).mean(axis=1)
         return f_test(statistic, len(indices), self._finite_df)
 
-    def curve_test(self, indices: list[int], values: Floats) -> Test:
+    def curve_test(self, indices: list[int], values: Floats, root: Floats | None = None) -> Test:
         """Wald's F, with the distance to the hypothesis measured between the curves.
 
         Along a curved valley, Wald's ellipse leaves out hypotheses whose curve is all but the
         fitted one. For a linear model the two tests are the same.
         """
-        wald = self.wald_test(indices, values)
+        wald = self.wald_test(indices, values, root)
         problem = self.problem.with_response(self.fitted).starting_at(self.theta)
         held = problem.holding(indices, values)
         solver = problem.engine.solver(workers=problem.workers)
@@ -91,13 +91,18 @@ class Wald(Members):
         typical = median(relative) if isinstance(relative, np.ndarray) else relative
         return (self.scale * typical)[:, None, None]
 
+    @lazy
+    def cautious_root(self) -> Floats:
+        """A wider `cov_root`, for a method whose own is too narrow in some directions."""
+        return self.cov_root
+
     @np.errstate(all="ignore")
     def band(self, jacobian: Floats, level: float, sigma: Floats | None) -> Interval:
         """Around the (k + 1, count, n) slopes and values; of a new row if it has a `sigma`."""
         slopes, mean = jacobian[:-1], jacobian[-1]
         if self.problem.lower is not None:
             slopes = np.where(self.is_held.T[:, :, None], 0, slopes)
-        moves = self.cov_root.mT @ slopes.swapaxes(0, 1)
+        moves = self.cautious_root.mT @ slopes.swapaxes(0, 1)
         variance = np.square(moves, out=moves).sum(axis=1)
         if not self.is_regular:
             variance[self.df <= 0] = np.inf
