@@ -90,3 +90,12 @@ def test_mom_finds_a_start_for_counts_that_are_mostly_zero(formula):
     ys = np.random.default_rng(0).poisson(2000 * np.exp(-x / 1.5), (100, 256))
     fits = momfit.fit_many(formula, x, ys, method=momfit.MOM(loss="poisson"))
     assert_allclose(fits.params["A"], 2000, rtol=0.05)
+
+
+@every_method
+def test_a_pattern_along_the_second_variable_starts_a_search(method):
+    rng = np.random.default_rng(0)
+    table = {"group": rng.integers(0, 2, 1000), "x": np.linspace(0, 1, 1000)}
+    table["y"] = rng.normal(table["group"] + 2 * np.sin(30 * table["x"] + 1), 0.05)
+    r = momfit.fit("y ~ d*group + a*sin(w*x + p)", data=table, method=method, start=(1, 2, 44, 1))
+    assert_allclose(r.theta, [1, 2, 30, 1], rtol=0.05)

@@ -138,6 +138,8 @@ cdef Pattern pattern_of(
     for row in range(n):
         low, high, total = min(low, x[row]), max(high, x[row]), total + x[row]
         size += fabs(residuals[row])
+    if low == high:
+        return Pattern(False, 0, 0)
     # Doses or times that span decades would all but share a bin, so those go by their logarithm.
     if total / n - low < 0.2 * (high - low):
         unit = high - low
@@ -184,22 +186,26 @@ cdef bint has_pattern(
     return whole.is_clear or not clipped.between < pull
 
 
-def have_patterns(Rows rows not None, residuals, Py_ssize_t k, bint is_pulled):
-    """For each series, whether its residuals follow its first column.
+def have_patterns(
+    Rows rows not None, Py_ssize_t n_inputs, residuals, Py_ssize_t k, bint is_pulled
+):
+    """For each series, whether its residuals follow any of its first `n_inputs` columns.
 
     `is_pulled` says that they are those of least squares, which outliers move.
     """
     cdef const double* values = floats_of(residuals, rows.total)
     cdef cnp.ndarray result = new_array(cnp.NPY_BOOL, rows.count)
     cdef uint8_t* flags = <uint8_t*>cnp.PyArray_DATA(result)
-    cdef Py_ssize_t index, length
-    if rows.series.n_columns == 0:
-        raise ValueError("The rows have no column.")
+    cdef Py_ssize_t index, column, length
+    if not 0 < n_inputs <= rows.series.n_columns:
+        raise ValueError("The rows lack an input.")
     with nogil:
         for index in range(rows.count):
             length = rows.series.spans[index].length
-            flags[index] = has_pattern(
-                column_of(&rows.series, 0, index), values, length, k, is_pulled
-            )
+            flags[index] = False
+            for column in range(n_inputs):
+                flags[index] = flags[index] or has_pattern(
+                    column_of(&rows.series, column, index), values, length, k, is_pulled
+                )
             values += length
     return result

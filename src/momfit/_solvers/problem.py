@@ -107,14 +107,15 @@ class Problem(HoldsArrays):
         return flags
 
     def has_patterns(self, theta: Floats, is_pulled: bool) -> Flags:
-        """Which series have residuals that follow x, as those of a poor local minimum do.
+        """Which series have residuals that follow a variable, as those of a poor local minimum do.
 
         `is_pulled` says that theta is a least-squares fit, which outliers move.
         """
         if all(self.engine.model.is_linear):
             return np.zeros(self.rows.count, bool)
         residuals = self.engine.residuals(self.rows, theta)
-        return have_patterns(self.rows, residuals, self.n_free, is_pulled)
+        n_inputs = len(self.engine.model.variables) or 1
+        return have_patterns(self.rows, n_inputs, residuals, self.n_free, is_pulled)
 
     @property
     def lengths(self) -> Integers:
