@@ -89,3 +89,8 @@ def test_a_narrow_burst_is_not_moved_by_whole_periods():
         formula = "c + a*exp(-(x - m)**2)*cos(4*(x - m))"
         r = momfit.fit(formula, x, y, method="nls", start={"m": centre - 40})
         assert_allclose(r.theta, [1, 3, centre], rtol=1e-2)
+
+
+def test_a_batch_of_waves_with_no_rows_to_fit():
+    fits = momfit.fit_many("a*cos(w*(x - m))", X, np.full((2, len(X)), np.nan), method="nls")
+    assert fits.status.tolist() == ["too_few_rows"] * 2

@@ -53,7 +53,7 @@ def _origin(problem: Problem, plan: Plan, place: int) -> Floats:
     """The start, or else zero or, for a location, the least x. Its period is only an estimate."""
     usual: Floats | float = 0.0
     if plan.roles[place] is Role.LOCATION and plan.wave_variable is not None:
-        usual = np.fmin.reduce(problem.by_series(problem.column(plan.wave_variable)), axis=1)
+        usual = problem.by_series(problem.column(plan.wave_variable), np.inf).min(1, initial=np.inf)
     return np.where(np.isnan(problem.start[..., place]), usual, problem.start[..., place])
 
 
