@@ -87,13 +87,22 @@ def prefer_positive(problem: Problem, plan: Plan, theta: Floats) -> None:
     if plan.is_blind or plan.n_nonlinear < 2 or plan.wave_variable is not None:
         return
     is_negative = theta < 0
-    (at,) = (is_negative & ~plan.is_linear & ~(problem.start < 0)).any(axis=1).nonzero()
+    is_open = _has_unknown_side(problem.engine.model, plan)
+    (at,) = (is_negative & is_open & ~(problem.start < 0)).any(axis=1).nonzero()
     if len(at):
         part = problem.take(at)
         images, is_same = refit_curves(part, theta[at], np.abs(theta[at]))
         has_fewer = (images < 0).sum(axis=1) < is_negative[at].sum(axis=1)
         turns = is_same & has_fewer & is_nearer(images, theta[at], part.start, has_fewer)
         theta[at[turns]] = images[turns]
+
+
+@lru_cache(maxsize=256)
+def _has_unknown_side(model: Model, plan: Plan) -> Flags:
+    """The nonlinear parameters whose sign no symmetry or mirror settles."""
+    is_open: Flags = ~plan.is_linear & ~(model.symmetries < 0).any(axis=0)
+    is_open[[i for mirror in mirrors_of(model, plan) for i in mirror.negated]] = False
+    return is_open
 
 
 def choose_sides(problem: Problem, plan: Plan, theta: Floats) -> None:
