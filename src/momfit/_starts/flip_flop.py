@@ -14,7 +14,7 @@ from momfit._kernels.rows import Rows, rectangular
 from momfit._models.model import GraphModel, Model, graph_model
 from momfit._solvers.compiled import CompiledEngine, compiled_engine
 from momfit._solvers.problem import Problem
-from momfit._starts.mirrors import is_nearer, ordinary_problem, refit_curves
+from momfit._starts.matching import is_nearer, ordinary_problem, refit_curves
 from momfit._typing import Flags, Floats
 
 

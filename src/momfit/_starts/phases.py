@@ -14,7 +14,7 @@ from momfit._kernels.machine import Tape
 from momfit._kernels.rows import rectangular
 from momfit._models.model import GraphModel, Model
 from momfit._solvers.problem import Problem
-from momfit._starts.mirrors import is_nearer, match_curves, ordinary_problem
+from momfit._starts.matching import is_nearer, match_curves, ordinary_problem
 from momfit._starts.plan import Plan
 from momfit._starts.recipe import Role
 from momfit._typing import Floats
