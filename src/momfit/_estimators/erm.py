@@ -71,9 +71,9 @@ class ERM(Method):
         """A spike through one wild row can have the least loss, and yet fit no other row."""
         (at,) = is_spike(problem, estimate.theta).nonzero()
         if len(at):
-            other = self._again(problem, partial(find_start, trust_start=False), at)
-            other.status[other.status == Status.POOR_FIT] = Status.CONVERGED
             part = problem.take(at)
+            other = self._from(part, find_start(part, trust_start=False))
+            other.status[other.status == Status.POOR_FIT] = Status.CONVERGED
             is_better = scale_about(part, other.theta) < 0.8 * scale_about(part, estimate.theta[at])
             is_better &= other.status == Status.CONVERGED
             estimate.put(at[is_better], other.take(is_better))

@@ -65,10 +65,10 @@ def find_symmetries(
         maps = maps[(np.abs(images - reference) <= 1e-11 * np.abs(reference).max()).all(axis=1)]
     # A parameter with no say here would seem to have every symmetry.
     for i in range(k):
-        is_moved = maps[:, i] != i + 1
-        pair = np.array([point, point * (1 - 0.03 * (np.arange(k) == i))])
-        if is_moved.any() and not any(_differ(*f(pair)) for f in (screen, curves) if f is not None):
-            maps = maps[~is_moved]
+        if (is_moved := maps[:, i] != i + 1).any():
+            pair = np.array([point, point * (1 - 0.03 * (np.arange(k) == i))])
+            if not any(_differ(*f(pair)) for f in (screen, curves) if f is not None):
+                maps = maps[~is_moved]
     return _generators(maps)
 
 
